@@ -1,0 +1,1 @@
+"""Benchmarks for on-call agents, built from injected faults and their telemetry."""

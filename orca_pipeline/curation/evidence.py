@@ -1,0 +1,186 @@
+"""What curation hands on: measured items, and an incident's evidence as a whole or as of some moment."""
+
+import re
+from datetime import datetime
+from typing import Literal
+
+from pydantic import Field
+
+from orca_pipeline.documents import Model, Stored
+from orca_pipeline.periods import Instant, Period
+from orca_pipeline.recording.events import Incident
+from orca_pipeline.recording.recording import Source
+from orca_pipeline.telemetry.sql import literal
+
+Signal = Literal["trace", "log", "metric"]
+Layer = Literal["root_cause", "propagation", "symptom", "meta", "unknown"]
+Origin = Literal["measured", "rule", "model", "override"]
+Attribution = Literal["signal", "shared", "background", "pre_incident", "other_incident", "inconclusive", "dropped"]
+SymptomType = Literal[
+    "http_5xx", "http_4xx", "http_timeout", "slow_response", "visual_degradation", "partial_content", "stale_content"
+]
+Change = Literal[
+    # traces
+    "errors", "slow", "slow_network", "vanished", "multiplied",
+    # logs
+    "new", "raised", "missing",
+    # metrics
+    "spiked", "collapsed", "created", "ramping",
+]  # fmt: skip
+FALLING: frozenset[Change] = frozenset({"vanished", "missing", "collapsed"})
+
+_PARAMETER = re.compile(r"'[^']*'|\$(baseline_start|baseline_end|start|end)\b")
+
+
+class Window(Model):
+    """The two stretches that a query compares."""
+
+    baseline: Period
+    observed: Period
+
+
+class Sample(Model):
+    """One record that shows an item."""
+
+    time: Instant
+    trace_id: str = ""
+    text: str = ""
+
+
+class Item(Model):
+    """One pattern that changed, with the query that shows it."""
+
+    id: str
+    """The same for the same pattern and change in any incident; overrides name items by it."""
+    signal: Signal
+    service: str
+    pattern: str
+    """The operation, the log template or the metric's name."""
+    change: Change
+    attribution: Attribution = "signal"
+    attribution_reason: str = ""
+    layer: Layer = "unknown"
+    labelled_by: Origin = "rule"
+    """Who chose the layer. The figures and the onset are always measured."""
+    description: str = ""
+    described_by: Origin = "rule"
+    onset: Instant
+    strength: float
+    """Minus the base-10 logarithm of the chance of seeing this in fault-free time."""
+    query_template: str
+    """SQL that takes $baseline_start, $baseline_end, $start and $end, and returns `baseline` and `observed`."""
+    query: str
+    """The same with `window` filled in, ready to run."""
+    window: Window
+    baseline: float | None
+    observed: float | None
+    unit: str
+    promql: str = ""
+    labels: dict[str, str] = Field(default_factory=dict)
+    """A metric's labels, or a log's severity."""
+    call_chain: tuple[str, ...] = ()
+    """`service:operation`, from this pattern (for errors, the deepest failing span) out to the trace's root."""
+    message: str = ""
+    """For errors, the template of the deepest failing span's text."""
+    peer: str = ""
+    """The service at the other end of a slow or failed call."""
+    samples: tuple[Sample, ...] = ()
+
+
+class Symptom(Model):
+    """Something that users could notice, measured where requests enter the system."""
+
+    service: str
+    route: str
+    """The most telling operation name at the entry, such as `POST /api/checkout`."""
+    symptom_type: SymptomType
+    share: float
+    """Of the route's requests during the incident, the part that showed it."""
+    deterministic: bool
+    period: Period
+    """From the first affected request to the end of the last."""
+    call_chain: tuple[str, ...] = ()
+    """`service:operation` of one affected request, from the fault out to the trace's root."""
+    description: str = ""
+    labelled_by: Origin = "measured"
+
+
+class Findings(Stored):
+    """What one of an incident's four searches found."""
+
+    items: tuple[Item, ...] = ()
+    """The incident's own items, and shared ones."""
+    excluded: tuple[Item, ...] = ()
+    symptoms: tuple[Symptom, ...] = ()
+    tested: int = 0
+    """How many patterns or series were examined."""
+
+
+class Suspect(Model):
+    service: str
+    score: float
+
+
+class Checkpoint(Model):
+    """The figures of the rubric's items, from a query run over only the incident's time up to `at`."""
+
+    at: Instant
+    figures: dict[str, tuple[float | None, float | None]]
+    """Baseline and observed by item id, for the items that showed by then."""
+
+
+class Evidence(Stored):
+    """An incident's ground truth: `evidence/<event id>.json`."""
+
+    incident: Incident
+    source: Source
+    status: Literal["accepted", "rejected"]
+    """Speaks of the evidence alone, not of whether the incident makes a task."""
+    reason: str
+    items: tuple[Item, ...] = ()
+    excluded: tuple[Item, ...] = ()
+    symptoms: tuple[Symptom, ...] = ()
+    suspects: tuple[Suspect, ...] = ()
+    """Best first, ranked without looking at the declared service."""
+    description: str = ""
+    mechanism: str = ""
+    described_by: Origin = "rule"
+    warnings: tuple[str, ...] = ()
+    checkpoints: tuple[Checkpoint, ...] = ()
+
+    @property
+    def onset(self) -> datetime | None:
+        """When the first of the incident's own items began."""
+        return min((item.onset for item in self.items if item.attribution == "signal"), default=None)
+
+    def as_of(self, view: Period) -> "Evidence | None":
+        """The rubric's items as they show within a view, or None if none of the incident's own does."""
+        reached = [checkpoint for checkpoint in self.checkpoints if checkpoint.at <= view.end]
+        if self.status != "accepted" or not reached:
+            return None
+        latest = reached[-1]
+        items = []
+        for item in self.items:
+            window = Window(baseline=item.window.baseline, observed=Period(item.window.observed.start, latest.at))
+            if item.id in latest.figures and view.covers(window.baseline) and view.covers(window.observed):
+                baseline, observed = latest.figures[item.id]
+                changes = {
+                    "window": window,
+                    "query": bind_window(item.query_template, window),
+                    "baseline": baseline,
+                    "observed": observed,
+                    "samples": tuple(sample for sample in item.samples if sample.time < latest.at),
+                }
+                items.append(item.model_copy(update=changes))
+        if not any(item.attribution == "signal" for item in items):
+            return None
+        symptoms = tuple(symptom for symptom in self.symptoms if symptom.period.start < view.end)
+        return self.model_copy(update={"items": tuple(items), "symptoms": symptoms, "excluded": (), "checkpoints": ()})
+
+
+def bind_window(query_template: str, window: Window) -> str:
+    """Fills in a query's four parameters, and leaves alone any text in quotes that looks like one."""
+    moments = dict(
+        zip(("baseline_start", "baseline_end", "start", "end"), (*window.baseline, *window.observed), strict=True)
+    )
+    return _PARAMETER.sub(lambda match: literal(moments[match[1]]) if match[1] else match[0], query_template)

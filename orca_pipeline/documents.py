@@ -1,0 +1,136 @@
+"""Small files: the JSON, YAML and TOML that users write, and the JSON that the pipeline stores."""
+
+import json
+import tomllib
+import uuid
+from pathlib import Path
+from typing import Any, ClassVar, Self, TypeVar
+
+import yaml
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from orca_pipeline.errors import InputError
+
+FORMAT_VERSION = 1
+MAX_DOCUMENT_BYTES = 16 * 2**20
+MAX_DOCUMENT_DEPTH = 64
+MAX_DOCUMENT_VALUES = 2_000_000
+
+ModelT = TypeVar("ModelT", bound=BaseModel)
+
+
+class Model(BaseModel):
+    """The base of every schema: immutable, and a misspelt key is an error."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
+
+
+class Stored(Model):
+    """A schema that is kept as a JSON file of its own."""
+
+    format_version: int = FORMAT_VERSION
+
+    def save(self, path: Path) -> None:
+        write_atomically(path, self.model_dump_json(indent=2) + "\n")
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        try:
+            document = json.loads(path.read_bytes())
+        except OSError as error:
+            raise InputError(error.strerror or str(error), file=path) from error
+        except ValueError as error:
+            raise InputError(f"the file is damaged ({error})", file=path) from error
+        version = document.get("format_version") if isinstance(document, dict) else None
+        if isinstance(version, int) and version > FORMAT_VERSION:
+            raise InputError(f"format version {version} needs a newer orca-pipeline", file=path)
+        return validate(cls, document, path)
+
+
+class _TextLoader(yaml.SafeLoader):
+    """Leaves every scalar but null as text, for the schema to convert: YAML 1.1 reads `off` as false, 10:30 as 630."""
+
+    yaml_implicit_resolvers: ClassVar[dict[str, list[Any]]] = {  # type: ignore[misc]
+        first: [(tag, pattern) for tag, pattern in resolvers if tag.endswith((":null", ":merge"))]
+        for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
+    }
+
+
+def read_text(path: Path) -> str:
+    """The text of a small UTF-8 file."""
+    try:
+        if path.stat().st_size > MAX_DOCUMENT_BYTES:
+            raise InputError(f"larger than the limit of {MAX_DOCUMENT_BYTES // 2**20} MiB", file=path)
+        return path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise InputError(error.strerror or str(error), file=path) from error
+    except UnicodeDecodeError as error:
+        raise InputError("not UTF-8 text; save it as UTF-8", file=path, place=f"byte {error.start}") from error
+
+
+def read_document(path: Path) -> Any:
+    """A JSON, TOML or YAML file, told apart by its suffix. YAML scalars stay text."""
+    text = read_text(path)
+    try:
+        match path.suffix.lower():
+            case ".json":
+                document = json.loads(text)
+            case ".toml":
+                document = tomllib.loads(text)
+            case _:
+                document = yaml.load(text, _TextLoader)
+    except json.JSONDecodeError as error:
+        raise InputError(error.msg, file=path, place=f"line {error.lineno}, column {error.colno}") from error
+    except yaml.MarkedYAMLError as error:
+        place = f"line {error.problem_mark.line + 1}" if error.problem_mark else None
+        raise InputError(error.problem or "not YAML", file=path, place=place) from error
+    except (ValueError, yaml.YAMLError) as error:
+        raise InputError(str(error), file=path) from error
+    except RecursionError as error:
+        raise InputError(f"nested deeper than the limit of {MAX_DOCUMENT_DEPTH} levels", file=path) from error
+    _check_size(document, path)
+    return document
+
+
+def _check_size(document: Any, path: Path) -> None:
+    # YAML aliases let a small file stand for a huge or endless document.
+    level, values = [document], 0
+    for _ in range(MAX_DOCUMENT_DEPTH):
+        containers = [value.values() if isinstance(value, dict) else value for value in level if _nests(value)]
+        values += sum(map(len, containers))
+        if values > MAX_DOCUMENT_VALUES:
+            raise InputError(f"holds more than the limit of {MAX_DOCUMENT_VALUES:,} values", file=path)
+        level = [child for container in containers for child in container]
+    if level:
+        raise InputError(f"nested deeper than the limit of {MAX_DOCUMENT_DEPTH} levels", file=path)
+
+
+def _nests(value: Any) -> bool:
+    return isinstance(value, dict | list)
+
+
+def validate(schema: type[ModelT], document: Any, file: Path | str, place: str | None = None) -> ModelT:
+    """The document as that schema, or an error that names the first wrong value."""
+    try:
+        return schema.model_validate(document)
+    except ValidationError as error:
+        # A misspelt key also makes the right one missing, and the misspelling is the more useful to hear of.
+        first = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
+        key = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in first["loc"]).lstrip(".")
+        cause = "unknown key" if first["type"] == "extra_forbidden" else first["msg"].removeprefix("Value error, ")
+        if first["type"] not in ("extra_forbidden", "value_error") and not _nests(first["input"]):
+            cause += f" (got {str(first['input'])[:80]!r})"
+        if error.error_count() > 1:
+            cause += f"; and {error.error_count() - 1} more"
+        raise InputError(cause, file=file, place=", ".join(filter(None, (place, key)))) from error
+
+
+def write_atomically(path: Path, text: str) -> None:
+    """Readers see the old file or the new one, never a part."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    unfinished = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
+    try:
+        unfinished.write_text(text, encoding="utf-8")
+        unfinished.replace(path)
+    finally:
+        unfinished.unlink(missing_ok=True)

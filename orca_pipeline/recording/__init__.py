@@ -1,0 +1,1 @@
+"""Recordings: schedules, the event log, and the sources that deliver telemetry."""

@@ -1,0 +1,81 @@
+"""A recording: what every source ends as, and all that later stages read."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Literal
+
+from orca_pipeline.documents import Stored
+from orca_pipeline.periods import Period, subtract
+from orca_pipeline.recording.events import EventLog, Incident
+from orca_pipeline.recording.system import System
+from orca_pipeline.telemetry.coverage import measure_coverage
+from orca_pipeline.telemetry.schema import TableName
+from orca_pipeline.telemetry.store import Telemetry
+
+Source = Literal["simulated", "files", "live"]
+
+
+class RecordingInfo(Stored):
+    source: Source
+    period: Period
+    time_zone: str
+    """The IANA zone of the system's users; days begin at its midnight."""
+    rows: dict[TableName, int]
+    """What the source delivered, before scrubbing."""
+    coverage: dict[TableName, list[Period]]
+    """When each table has data."""
+    notes: tuple[str, ...] = ()
+    """What a maintainer should know of the input, such as duplicates dropped."""
+
+    def gaps(self, table: TableName) -> list[Period]:
+        """The missing time between the table's first and last record."""
+        covered = self.coverage[table]
+        return subtract([Period(covered[0].start, covered[-1].end)], covered) if covered else []
+
+
+@dataclass(frozen=True)
+class Recording:
+    """A folder with `recording.json`, `events.json`, `system.json` and the raw `telemetry/`. It holds no name."""
+
+    folder: Path
+
+    @cached_property
+    def info(self) -> RecordingInfo:
+        return RecordingInfo.load(self.folder / "recording.json")
+
+    @cached_property
+    def incidents(self) -> tuple[Incident, ...]:
+        return EventLog.load(self.folder / "events.json").incidents
+
+    @cached_property
+    def system(self) -> System:
+        return System.load(self.folder / "system.json")
+
+    @property
+    def telemetry(self) -> Telemetry:
+        return Telemetry(self.folder / "telemetry")
+
+    def finish(
+        self,
+        *,
+        source: Source,
+        incidents: Iterable[Incident],
+        system: System,
+        period: Period,
+        time_zone: str = "UTC",
+        notes: Sequence[str] = (),
+    ) -> None:
+        """Describes the telemetry that a source has written. `recording.json` comes last, and marks it whole."""
+        ordered = sorted(incidents, key=lambda incident: (incident.start, incident.id))
+        EventLog(incidents=tuple(ordered)).save(self.folder / "events.json")
+        system.save(self.folder / "system.json")
+        RecordingInfo(
+            source=source,
+            period=period,
+            time_zone=time_zone,
+            rows=self.telemetry.rows(),
+            coverage=measure_coverage(self.telemetry),
+            notes=tuple(notes),
+        ).save(self.folder / "recording.json")

@@ -1,0 +1,32 @@
+"""DuckDB connections, and the one way that a value becomes part of a query's text."""
+
+import tempfile
+import uuid
+from datetime import UTC, datetime
+from pathlib import Path
+
+import duckdb
+
+Connection = duckdb.DuckDBPyConnection
+
+# Past this DuckDB spills to disk, so a bigger recording costs time and not memory.
+_MEMORY_LIMIT = "1GB"
+
+
+def connect() -> Connection:
+    connection = duckdb.connect(
+        config={
+            "memory_limit": _MEMORY_LIMIT,
+            "temp_directory": str(Path(tempfile.gettempdir()) / f"orca-pipeline-{uuid.uuid4().hex}"),
+            "autoinstall_known_extensions": False,
+        }
+    )
+    connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+    return connection
+
+
+def literal(value: str | Path | datetime) -> str:
+    """A SQL literal, for queries that are stored or shown and so cannot take bound parameters."""
+    if isinstance(value, datetime):
+        return f"TIMESTAMPTZ '{value.astimezone(UTC).isoformat(sep=' ')}'"
+    return "'" + str(value).replace("'", "''").replace("\0", "' || chr(0) || '") + "'"

@@ -1,0 +1,76 @@
+"""A folder of telemetry: `<table>/<UTC hour>.parquet`, each file sorted, each record in the hour of its `time`."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from orca_pipeline.periods import Period
+from orca_pipeline.telemetry import sql
+from orca_pipeline.telemetry.schema import KNOWN_AT, SCHEMAS, TABLES, TableName
+
+HOUR = timedelta(hours=1)
+_HOUR_FORMAT = "%Y-%m-%dT%H"
+
+
+def hour_of(file: Path) -> datetime:
+    return datetime.strptime(file.stem, _HOUR_FORMAT).replace(tzinfo=UTC)
+
+
+def visible_in(table: TableName, period: Period) -> str:
+    """The SQL condition for records that began within the period and existed by its end."""
+    return f"time >= {sql.literal(period.start)} AND {KNOWN_AT[table]} <= {sql.literal(period.end)}"
+
+
+def write_parquet(table: TableName, records: pa.Table, file: Path) -> None:
+    """Equal records give equal bytes, however they are chunked. Text columns may be dictionary-encoded."""
+    schema = SCHEMAS[table]
+    columns = [
+        column if pa.types.is_dictionary(column.type) else column.cast(field.type)
+        for field, column in zip(schema, records.select(schema.names).columns, strict=True)
+    ]
+    whole = pa.table(columns, names=schema.names).combine_chunks()
+    file.parent.mkdir(parents=True, exist_ok=True)
+    # Without the Arrow schema in the file, dictionary columns read back as plain text.
+    with pq.ParquetWriter(file, whole.schema, compression="zstd", store_schema=False) as writer:
+        writer.write_table(whole)
+        writer.add_key_value_metadata(schema.metadata)
+
+
+@dataclass(frozen=True)
+class Telemetry:
+    root: Path
+
+    def files(self, table: TableName, period: Period | None = None) -> list[Path]:
+        """The table's files in time order; with a period, those that can hold a record of it."""
+        files = sorted((self.root / table).glob("*.parquet"))
+        return [file for file in files if period is None or period.start - HOUR < hour_of(file) <= period.end]
+
+    def rows(self) -> dict[TableName, int]:
+        return {table: sum(pq.read_metadata(file).num_rows for file in self.files(table)) for table in TABLES}
+
+    def write_hour(self, table: TableName, hour: datetime, records: pa.Table) -> None:
+        """Stores all of one hour's records, which the caller has put in `SORT_ORDER`."""
+        if records.num_rows:
+            write_parquet(table, records, self.root / table / f"{hour.astimezone(UTC):{_HOUR_FORMAT}}.parquet")
+
+    def select(self, table: TableName, period: Period | None = None) -> str:
+        """A SELECT of the table's records; with a period, of those that an observer at its end would have."""
+        files = self.files(table, period)
+        if not files:
+            columns = (f"NULL::{_SQL_TYPES[str(field.type)]} AS {field.name}" for field in SCHEMAS[table])
+            return f"SELECT {', '.join(columns)} WHERE false"
+        everything = f"SELECT * FROM read_parquet([{', '.join(map(sql.literal, files))}], hive_partitioning = false)"
+        return everything if period is None else f"{everything} WHERE {visible_in(table, period)}"
+
+    def connect(self, period: Period | None = None) -> sql.Connection:
+        """A new connection with the views `spans`, `logs` and `metrics`."""
+        connection = sql.connect()
+        for table in TABLES:
+            connection.execute(f"CREATE VIEW {table} AS {self.select(table, period)}")
+        return connection
+
+
+_SQL_TYPES = {"timestamp[us, tz=UTC]": "TIMESTAMPTZ", "double": "DOUBLE", "string": "VARCHAR"}
