@@ -1,0 +1,1 @@
+"""Tasks for agents, made from curated incidents."""

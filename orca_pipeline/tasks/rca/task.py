@@ -1,0 +1,149 @@
+"""A planned RCA task: what the agent is told, what it may see, and the answer. Also what was dropped, and why."""
+
+from datetime import timedelta
+from typing import Literal
+
+from orca_pipeline.curation.evidence import Origin
+from orca_pipeline.documents import Model
+from orca_pipeline.periods import Instant, Period
+from orca_pipeline.recording.events import Kind
+from orca_pipeline.recording.recording import Source
+
+Split = Literal["public", "private"]
+Difficulty = Literal["easy", "medium", "hard"]
+Granularity = Literal["easy", "hard", "universal"]
+Style = Literal["exact", "exact_range", "broad_range_time_of_day", "broad_range_day"]
+Section = Style | Literal["control"]
+Phrasing = Literal["at", "around", "between", "sometime-period", "sometime-day"]
+
+DIFFICULTIES: tuple[Difficulty, ...] = ("easy", "medium", "hard")
+_GRANULARITIES: dict[Difficulty, Granularity] = {"easy": "easy", "medium": "hard", "hard": "universal"}
+
+
+class Spec(Model):
+    """A task before its answer is decided.
+
+    An agent may be told `complaint`, `reported_styled`, `reported_window`, `tolerance_minutes`, `present`, `time_zone`
+    and `view`. Every other field gives something away.
+    """
+
+    id: str
+    """Readable and unique. It names the fault, so a published name is a salted hash of it."""
+    recording: str
+    source: Source
+    split: Split
+
+    qid: str
+    """The question's id."""
+    difficulty: Difficulty
+    complaint: str
+    """One or two whole sentences. ORCA-bench's `user_facing_issue`."""
+
+    time_zone: str
+    """The IANA zone in which the prompt states times."""
+    present: Instant
+    """ORCA-bench's `current`."""
+    style: Style
+    """How the time is reported. A control is worded in the style of one of the other sections."""
+    phrasing: Phrasing
+    reported_styled: str
+    """Such as `at 2:10 PM today ET` or `sometime yesterday`; fits after "It started"."""
+    reported: Instant | None = None
+    """The reported moment, or the centre of a range. None for a part of a day, or a day."""
+    reported_period: Period | None = None
+    """The whole of a reported range, part of a day, or day."""
+    reported_window: Period
+    """The reported time up to the present. For a moment, it ends where it starts."""
+    tolerance_minutes: int
+    """How far outside the reported window the trouble may lie. The agent must be told."""
+    view: Period
+    """The telemetry that the agent gets. It ends at the present."""
+
+    ttd_minutes: int
+    """Time to detection: about how long after the incident's start the present lies."""
+    offset_minutes: int | None = None
+    range_window: int | None = None
+    """Half the width of a range, in minutes."""
+    broad_category: str | None = None
+    reported_correctly_specified: bool
+
+    event_id: str
+    """The source incident. A control borrows its wording and timing, and nothing else."""
+    incident_time: Instant
+    """When the source incident was injected."""
+    category: str = ""
+    """The source incident's scenario category."""
+    flag: str | None = None
+    """The source incident's fault; None for a control."""
+    flag_description: str = ""
+    quiet_window: Period | None = None
+    """Only for a control: the fault-free stretch of the recording around its window."""
+
+    @property
+    def is_control(self) -> bool:
+        """ORCA-bench's `no_incident`."""
+        return self.flag is None
+
+    @property
+    def section(self) -> Section:
+        return "control" if self.is_control else self.style
+
+    @property
+    def granularity(self) -> Granularity:
+        """ORCA-bench's internal name for the difficulty, which its scripts read."""
+        return _GRANULARITIES[self.difficulty]
+
+    @property
+    def window(self) -> Period:
+        """Where the trouble lies, if there is any: the reported window and the tolerance, up to the present."""
+        start, end = self.reported_window.widened(timedelta(minutes=self.tolerance_minutes))
+        return Period(start, min(end, self.present))
+
+
+class Cause(Model):
+    """One fault in an answer key. The steps of a ramp are one cause."""
+
+    fault: str
+    incident_ids: tuple[str, ...]
+    """The steps that began before the present, in order. Some may have no accepted evidence."""
+    shown_incident_ids: tuple[str, ...] = ()
+    """The steps whose `Evidence.as_of(view)` shows something, so the task's rubrics. A required cause has some."""
+    services: tuple[str, ...]
+    """Any of these is right, the most fitting first. Empty only for a tolerated event of unknown service."""
+    kinds: tuple[Kind, ...]
+    """Any of these is right, the most fitting first. With none, the kind is not graded."""
+    injected_at: Instant
+    """When the first step began. For a tolerated cause, that may be before the view."""
+    first_evidence_at: Instant
+    """When it first shows in the view, or `injected_at` if it never does."""
+    ended_at: Instant
+    """When the last step ended, or the present if it is still on."""
+    reason: str
+    """Why it is required, or only tolerated."""
+    decided_by: Origin = "rule"
+
+
+class Decision(Model):
+    """One choice that went into a task."""
+
+    subject: str
+    decided_by: Origin
+    reason: str
+
+
+class Task(Spec):
+    causes: tuple[Cause, ...]
+    """What an answer must name: the task's own incident first, then in order of time. Empty for a control."""
+    tolerated: tuple[Cause, ...] = ()
+    """Real faults in view that are neither required nor punished."""
+    provenance: tuple[Decision, ...] = ()
+
+
+class Rejection(Model):
+    """A row of `rejected.csv`."""
+
+    recording: str
+    subject: str
+    """An incident's id, or the id that a task would have had."""
+    stage: str
+    reason: str
