@@ -1,0 +1,70 @@
+"""The records that describe a revision: `manifest.json`, and the lines of `tasks.jsonl`."""
+
+from pydantic import JsonValue
+
+from orca_pipeline.documents import Model, Stored
+from orca_pipeline.periods import Period
+from orca_pipeline.recording.recording import Source
+from orca_pipeline.tasks.rca.task import Difficulty, Split, Task
+from orca_pipeline.tasks.rca.writer import WrittenTask
+from orca_pipeline.telemetry.schema import TableName
+
+MANIFEST_FILE = "manifest.json"
+RECORDS_FILE = "tasks.jsonl"
+
+
+class SplitData(Model):
+    """One recording's scrubbed telemetry within one split."""
+
+    period: Period
+    id: str
+    image: str
+    path: str
+    """Relative to the revision, as every path here is."""
+
+
+class Input(Model):
+    """One recording of a revision."""
+
+    name: str
+    source: Source
+    path: str
+    """The folder with its `recording.json`, `events.json` and `system.json`."""
+    rows: dict[TableName, int]
+    """What the source delivered, before scrubbing."""
+    telemetry_digest: str
+    splits: dict[Split, SplitData]
+    incident_files: dict[str, str]
+    """By incident id, the name of its file in `evidence/` and `rubrics/`."""
+    provenance: dict[str, JsonValue]
+    """Stage keys and digests, from the first build that gave this content."""
+
+
+class Counts(Model):
+    incidents: int
+    accepted_incidents: int
+    rejected: int
+    """The rows of `rejected.csv`."""
+    tasks: int
+    controls: int
+    flags: int
+    """The faults that some task asks for."""
+    by_split: dict[Split, int]
+    by_difficulty: dict[Difficulty, int]
+
+
+class Manifest(Stored):
+    id: str
+    org: str
+    inputs: tuple[Input, ...]
+    versions: dict[str, str]
+    digests: dict[str, str]
+    """The SHA-256 of each file outside the task folders and the telemetry. A `dataset.toml` has its tasks' digests."""
+    counts: Counts
+
+
+class TaskRecord(Stored):
+    """All that is known of one task."""
+
+    written: WrittenTask
+    task: Task

@@ -1,0 +1,73 @@
+"""The two containers of a task: the agent's, which holds its view, and the verifier's."""
+
+from collections.abc import Mapping
+from datetime import timedelta
+from functools import cache
+from importlib import resources
+
+from pydantic import Field
+
+from orca_pipeline.documents import Stored
+from orca_pipeline.identity import digest
+from orca_pipeline.periods import Instant, Period
+from orca_pipeline.tasks.harbor import Files
+from orca_pipeline.tasks.layout import VIEW_FILE
+from orca_pipeline.tasks.rca.task import Split
+
+TELEMETRY_MOUNT = "/app/telemetry"
+_DATA_REPOSITORY = "orca-pipeline-data"
+
+
+class View(Stored):
+    """`environment/view.json`: which telemetry a task's agent gets."""
+
+    data: str = Field(pattern="^[0-9a-f]+$")
+    """The id of the split's data."""
+    start: Instant
+    end: Instant
+
+    @property
+    def period(self) -> Period:
+        return Period(self.start, self.end)
+
+
+def data_period(splits: Mapping[Split, Period], split: Split) -> Period:
+    """What to cut for a split. A cut includes its end, and that moment may belong to the next split."""
+    start, end = splits[split]
+    shared_end = any(other.start == end for other in splits.values())
+    return Period(start, end - timedelta(microseconds=1) if shared_end else end)
+
+
+def data_id(telemetry_digest: str, splits: Mapping[Split, Period], split: Split) -> str:
+    return digest("split data", telemetry_digest, split, data_period(splits, split))[:32]
+
+
+def data_image(data: str) -> str:
+    return f"{_DATA_REPOSITORY}:{data}"
+
+
+def data_dockerfile(data: str) -> bytes:
+    return _with_image("tasks/templates/data.Dockerfile", data)
+
+
+def agent_files(view: View) -> Files:
+    return {
+        "environment/Dockerfile": _with_image("tasks/templates/agent.Dockerfile", view.data),
+        VIEW_FILE: view.model_dump_json(indent=2).encode() + b"\n",
+        "environment/cut.py": packaged("telemetry/cut.py"),
+        "environment/sql": packaged("tasks/sql_command.py"),
+    }
+
+
+def verifier_files(script: bytes) -> Files:
+    return {"tests/Dockerfile": packaged("tasks/templates/verifier.Dockerfile"), "tests/test.sh": script}
+
+
+@cache
+def packaged(path: str) -> bytes:
+    """One of this package's own files, to be shipped in a task."""
+    return resources.files("orca_pipeline").joinpath(path).read_bytes()
+
+
+def _with_image(template: str, data: str) -> bytes:
+    return packaged(template).replace(b"@DATA_IMAGE@", data_image(data).encode())

@@ -1,0 +1,26 @@
+"""Where a task's telemetry lies in its revision. Harbor's own Python imports this, so: the standard library only."""
+
+import json
+import re
+from pathlib import Path
+
+from orca_pipeline.errors import InputError
+
+VIEW_FILE = "environment/view.json"
+TELEMETRY_FOLDER = "telemetry"
+
+
+def find_data(task: Path) -> Path:
+    """The telemetry of the task's whole split, in the nearest revision above the task."""
+    try:
+        data_id = json.loads((task / VIEW_FILE).read_bytes())["data"]
+        if not re.fullmatch("[0-9a-f]+", data_id):
+            raise ValueError("`data` is not a digest")
+    except OSError as error:
+        raise InputError(f"not a task with telemetry: {VIEW_FILE}: {error.strerror}", file=task) from error
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(f"the file is damaged ({error})", file=task / VIEW_FILE) from error
+    for revision in task.resolve().parents:
+        for folder in sorted((revision / TELEMETRY_FOLDER).glob(f"*/{data_id}")):
+            return folder
+    raise InputError("its telemetry is kept in its revision, so use the task where the revision has it", file=task)

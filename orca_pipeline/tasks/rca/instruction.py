@@ -1,0 +1,45 @@
+"""The page that an RCA agent gets. It is built from what an agent may be told, so a control reads like any other."""
+
+from datetime import UTC, datetime, timedelta
+from zoneinfo import ZoneInfo
+
+from orca_pipeline.grading.findings import KINDS
+from orca_pipeline.grading.scoring import ONSET_TOLERANCE
+from orca_pipeline.tasks.environment import TELEMETRY_MOUNT
+from orca_pipeline.tasks.rca.rendering import line, template
+from orca_pipeline.tasks.rca.task import Spec
+from orca_pipeline.tasks.sql_command import DEFAULT_MAX_ROWS
+from orca_pipeline.telemetry.schema import SCHEMAS
+
+_TABLES = {table: [(field.name, field.metadata[b"doc"].decode()) for field in SCHEMAS[table]] for table in SCHEMAS}
+
+# Spelt out, because strftime follows the machine's locale.
+_DAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
+
+
+def render_instruction(spec: Spec) -> str:
+    local = spec.present.astimezone(ZoneInfo(spec.time_zone))
+    clock = f"{local.hour % 12 or 12}:{local.minute:02} {'AM' if local.hour < 12 else 'PM'}"
+    return template("instruction.md").render(
+        present_local=f"{clock} on {_DAYS[local.weekday()]} in {spec.time_zone}",
+        present=_utc(spec.present),
+        complaint=line(spec.complaint),
+        reported=line(spec.reported_styled),
+        tolerance=_minutes(spec.tolerance_minutes),
+        window_start=_utc(spec.window.start),
+        window_end=_utc(spec.window.end),
+        view_start=_utc(spec.view.start),
+        onset_tolerance=_minutes(ONSET_TOLERANCE // timedelta(minutes=1)),
+        telemetry=TELEMETRY_MOUNT,
+        max_rows=DEFAULT_MAX_ROWS,
+        tables=_TABLES,
+        kinds=KINDS,
+    )
+
+
+def _utc(moment: datetime) -> str:
+    return f"{moment.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
+
+
+def _minutes(count: int) -> str:
+    return "1 minute" if count == 1 else f"{count} minutes"

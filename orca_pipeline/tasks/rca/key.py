@@ -1,0 +1,123 @@
+"""The files of an RCA task that hold its answer: the verifier's key, the rubrics, and the oracle's solution."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import orjson
+from pydantic import ConfigDict, JsonValue
+
+from orca_pipeline.curation.evidence import Change, Evidence, Signal, Window
+from orca_pipeline.curation.rubric import render_rubric
+from orca_pipeline.documents import FORMAT_VERSION, Model, Stored
+from orca_pipeline.errors import RunError
+from orca_pipeline.grading.scoring import Key, KeyCause
+from orca_pipeline.identity import file_name
+from orca_pipeline.tasks.environment import packaged
+from orca_pipeline.tasks.harbor import Files
+from orca_pipeline.tasks.rca.rendering import template, utc
+from orca_pipeline.tasks.rca.task import Cause, Task
+
+EVIDENCE_FILE = "tests/evidence.json"
+
+
+class ShownItem(Model):
+    """What it takes to check one item of a rubric in the task's view."""
+
+    model_config = ConfigDict(from_attributes=True)
+
+    id: str
+    signal: Signal
+    service: str
+    pattern: str
+    change: Change
+    query: str
+    window: Window
+    baseline: float | None
+    observed: float | None
+    unit: str
+
+
+class ShownEvidence(Stored):
+    """`tests/evidence.json`: the items behind a task's rubrics, as of its present."""
+
+    items: dict[str, tuple[ShownItem, ...]]
+    """By incident id. Empty for a control."""
+
+
+def to_json(document: object) -> bytes:
+    return orjson.dumps(document, option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE)
+
+
+def answer_key(task: Task) -> Key:
+    required = [_key_cause(cause)._replace(latest=cause.first_evidence_at) for cause in task.causes]
+    if not all(cause.services for cause in required):
+        raise RunError(f"task {task.id} requires a cause that has no service")
+    # An agent is not asked when an unrelated fault began, so any time while it was on will do. An event of unknown
+    # service fits any service, so there the start has to be right, or it would be a free guess.
+    tolerated = [
+        _key_cause(cause)
+        if cause.services
+        else _key_cause(cause)._replace(latest=max(cause.first_evidence_at, task.view.start))
+        for cause in task.tolerated
+    ]
+    return Key(required, tolerated)
+
+
+def _key_cause(cause: Cause) -> KeyCause:
+    return KeyCause(cause.incident_ids[0], cause.services, cause.kinds, cause.injected_at, cause.ended_at)
+
+
+def events(task: Task) -> list[JsonValue]:
+    """The causes as ORCA-bench lists them."""
+    return [{"root_cause": cause.fault, "event_time": utc(cause.injected_at)} for cause in task.causes]
+
+
+def quiet_window(task: Task) -> dict[str, JsonValue]:
+    if task.quiet_window is None:
+        return {}
+    return {"quiet_window_start": utc(task.quiet_window.start), "quiet_window_end": utc(task.quiet_window.end)}
+
+
+def answer_files(task: Task, evidence: Mapping[str, Evidence]) -> Files:
+    shown = {step: _as_of(task, step, evidence) for cause in task.causes for step in cause.shown_incident_ids}
+    rubrics = {step: render_rubric(found) for step, found in shown.items()}
+    items = {step: tuple(map(ShownItem.model_validate, found.items)) for step, found in shown.items()}
+    expected = {
+        "format_version": FORMAT_VERSION,
+        **answer_key(task).to_json(),
+        "events": events(task),
+        "current": task.present.isoformat(),
+        **quiet_window(task),
+    }
+    return {
+        "tests/expected.json": to_json(expected),
+        EVIDENCE_FILE: ShownEvidence(items=items).model_dump_json().encode() + b"\n",
+        **{f"tests/rubrics/{file_name(step)}.json": to_json(rubric) for step, rubric in rubrics.items()},
+        "solution/solve.sh": packaged("tasks/rca/templates/solve.sh"),
+        "solution/findings.json": to_json({"causes": [_claim(cause) for cause in task.causes]}),
+        "solution/report.md": _report(task, shown, rubrics).encode(),
+    }
+
+
+def _as_of(task: Task, incident_id: str, evidence: Mapping[str, Evidence]) -> Evidence:
+    shown = evidence[incident_id].as_of(task.view) if incident_id in evidence else None
+    if shown is None:
+        raise RunError(f"task {task.id} rests on incident {incident_id}, which shows nothing in its view")
+    return shown
+
+
+def _claim(cause: Cause) -> dict[str, str]:
+    kind = cause.kinds[0] if cause.kinds else "errors"  # any kind is right where none is declared
+    return {"service": cause.services[0], "kind": kind, "started_at": utc(cause.first_evidence_at)}
+
+
+def _report(task: Task, shown: Mapping[str, Evidence], rubrics: Mapping[str, dict[str, Any]]) -> str:
+    if not all(cause.shown_incident_ids for cause in task.causes):
+        raise RunError(f"task {task.id} requires a cause that has no evidence")
+    items = (item for found in shown.values() for item in found.items)
+    return template("report.md").render(
+        complaint=task.complaint,
+        window=task.window,
+        causes=[(cause, [rubrics[step] for step in cause.shown_incident_ids]) for cause in task.causes],
+        timeline=sorted(items, key=lambda item: item.onset),
+    )

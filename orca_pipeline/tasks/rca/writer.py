@@ -1,0 +1,172 @@
+"""Writes one recording's RCA tasks as Harbor task folders."""
+
+import hmac
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+from pathlib import Path
+
+from pydantic import JsonValue
+
+from orca_pipeline.curation.evidence import Evidence
+from orca_pipeline.documents import Model, Stored
+from orca_pipeline.errors import RunError
+from orca_pipeline.identity import digest
+from orca_pipeline.periods import Period, clip
+from orca_pipeline.recording.recording import Recording, Source
+from orca_pipeline.tasks import environment, harbor
+from orca_pipeline.tasks.harbor import DEFAULT_ORG, Files
+from orca_pipeline.tasks.rca import key
+from orca_pipeline.tasks.rca.instruction import render_instruction
+from orca_pipeline.tasks.rca.rendering import utc
+from orca_pipeline.tasks.rca.task import Split, Task
+
+INDEX_FILE = "index.json"
+HIDDEN = "hidden"
+
+_ANSWERS = ("/app/findings.json", "/app/report.md")
+_GRADING = ("__init__.py", "__main__.py", "findings.py", "scoring.py")
+_TAGS = ("root cause analysis", "telemetry")
+
+
+class WrittenTask(Model):
+    id: str
+    name: str
+    """The salted hash that names its folder and its Harbor package."""
+    split: Split
+    digest: str
+    hidden_digest: str | None = None
+    """A private task has a twin without the answers."""
+
+    @property
+    def path(self) -> str:
+        return f"{self.split}/tasks/{self.name}"
+
+    @property
+    def hidden_path(self) -> str:
+        return f"{HIDDEN}/tasks/{self.name}"
+
+
+class TaskIndex(Stored):
+    """`index.json`, beside the tasks."""
+
+    org: str
+    tasks: tuple[WrittenTask, ...]
+    """In order of name."""
+
+
+def package_name(org: str, name: str, *, hidden: bool = False) -> str:
+    # On the Harbor Hub, visibility belongs to the package, so a task and its hidden twin must not share one.
+    return f"{org}/{name}-{HIDDEN}" if hidden else f"{org}/{name}"
+
+
+def write_tasks(
+    tasks: Iterable[Task],
+    recording: Recording,
+    evidence: Mapping[str, Evidence],
+    telemetry_digest: str,
+    splits: Mapping[Split, Period],
+    out: Path,
+    *,
+    salt: str,
+    org: str = DEFAULT_ORG,
+) -> TaskIndex:
+    """Writes `{public,private,hidden}/tasks/<name>/` and the index into `out`, which must hold no tasks yet."""
+    harbor.check_org(org)
+    data = {split: environment.data_id(telemetry_digest, splits, split) for split in splits}
+    named: dict[str, Task] = {}
+    for task in tasks:
+        name = hmac.digest(salt.encode(), digest(task.recording, task.id).encode(), "sha256").hex()[:16]
+        if name in named:
+            raise RunError(f"two tasks have the id {task.id}")
+        named[name] = _within_its_split(task, splits)
+
+    written = []
+    # In order of name, so that the files' times say nothing about which tasks are controls.
+    for name, task in sorted(named.items()):
+        view = environment.View(data=data[task.split], start=task.view.start, end=task.view.end)
+        told = {"instruction.md": render_instruction(task).encode(), **environment.agent_files(view)}
+        metadata = _told_metadata(task, recording.info.source)
+        files = {
+            **told,
+            "task.toml": _config(package_name(org, name), metadata | _secret_metadata(task)),
+            **environment.verifier_files(environment.packaged("tasks/rca/templates/test.sh")),
+            **{f"tests/grading/{file}": environment.packaged(f"grading/{file}") for file in _GRADING},
+            **key.answer_files(task, evidence),
+        }
+        hidden = _hidden_files(told, package_name(org, name, hidden=True), metadata) if task.split == "private" else {}
+        entry = WrittenTask(
+            id=task.id,
+            name=name,
+            split=task.split,
+            digest=harbor.task_digest(files),
+            hidden_digest=harbor.task_digest(hidden) if hidden else None,
+        )
+        harbor.write_files(files, out / entry.path)
+        harbor.write_files(hidden, out / entry.hidden_path)
+        written.append(entry)
+    index = TaskIndex(org=org, tasks=tuple(written))
+    index.save(out / INDEX_FILE)
+    return index
+
+
+def _within_its_split(task: Task, splits: Mapping[Split, Period]) -> Task:
+    if task.split not in splits or not splits[task.split].covers(task.view):
+        raise RunError(f"the view of task {task.id} reaches outside the {task.split} split")
+    if task.quiet_window is None:
+        return task
+    # A quiet stretch ends where a fault begins, and that fault may be a private one.
+    return task.model_copy(update={"quiet_window": next(iter(clip([task.quiet_window], splits[task.split])), None)})
+
+
+def _hidden_files(told: Files, package: str, metadata: dict[str, JsonValue]) -> Files:
+    """Built up from what the agent is told, so that nothing added to a task later can slip in."""
+    script = environment.packaged("tasks/rca/templates/test-hidden.sh")
+    return {**told, "task.toml": _config(package, metadata), **environment.verifier_files(script)}
+
+
+def _config(package: str, metadata: dict[str, JsonValue]) -> bytes:
+    task = harbor.Package(name=package, description="Find the root cause of a reported problem.", keywords=_TAGS)
+    return harbor.to_toml(harbor.TaskConfig(artifacts=_ANSWERS, task=task, metadata=metadata))
+
+
+def _told_metadata(task: Task, source: Source) -> dict[str, JsonValue]:
+    return {
+        "category": "sre",
+        "tags": list(_TAGS),
+        "source": source,
+        "user_facing_issue": task.complaint,
+        "reported_styled": task.reported_styled,
+        "current": task.present.isoformat(),
+    }
+
+
+def _secret_metadata(task: Task) -> dict[str, JsonValue]:
+    """The rest of ORCA-bench's keys, which its analysis scripts read."""
+    period_start, period_end = task.reported_period or (None, None)
+    values: dict[str, JsonValue | datetime] = {
+        "qid": task.qid,
+        "split": task.split,
+        "difficulty": task.difficulty,
+        "granularity": task.granularity,
+        "section": task.section,
+        "phrasing": task.phrasing,
+        "incident_time": utc(task.incident_time),
+        "ttd_minutes": task.ttd_minutes,
+        "offset_minutes": task.offset_minutes,
+        "range_window": task.range_window,
+        "broad_category": task.broad_category,
+        "reported": task.reported,
+        "reported_period_start": period_start,
+        "reported_period_end": period_end,
+        "reported_correctly_specified": task.reported_correctly_specified,
+        "scenario_category": task.category or None,
+        "flag": task.flag,
+        "description": task.flag_description or None,
+        **key.quiet_window(task),
+        "events": key.events(task),
+    }
+    return {
+        name: value.isoformat() if isinstance(value, datetime) else value
+        for name, value in values.items()
+        if value is not None
+    }
