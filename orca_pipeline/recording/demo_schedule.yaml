@@ -1,0 +1,98 @@
+# The schedule that `orca-pipeline build` uses when it is given none.
+# No fault runs across a midnight, so the days can be split, and each day has quiet stretches for control tasks.
+description: Three days in the shop, with every flag at least once.
+time_zone: America/New_York
+start_date: 2026-04-19
+days: 3
+
+schedule:
+  # Sunday
+  - {id: d1-i1-adHighCpu-on, day: 1, time: "03:10", flag: adHighCpu, value: "on",
+     category: isolated, description: "The ad service burns four cores while the shop sleeps"}
+  - {id: d1-i1-adHighCpu-off, day: 1, time: "04:15", flag: adHighCpu, value: "off"}
+
+  - {id: d1-n1-productCatalogFailure-on, day: 1, time: "08:20", flag: productCatalogFailure, value: "on",
+     category: independent, description: "One telescope can no longer be looked up"}
+  - {id: d1-n1-emailMemoryLeak-on, day: 1, time: "08:55", flag: emailMemoryLeak, value: "10000x",
+     category: independent, description: "The mailer keeps every confirmation it sends"}
+  - {id: d1-n1-productCatalogFailure-off, day: 1, time: "09:35", flag: productCatalogFailure, value: "off"}
+  - {id: d1-n1-emailMemoryLeak-off, day: 1, time: "10:10", flag: emailMemoryLeak, value: "off"}
+
+  - {id: d1-d1dep-paymentFailure-25%, day: 1, time: "13:25", flag: paymentFailure, value: "25%",
+     category: deployment, description: "A payment release reaches a quarter of the traffic"}
+  - {id: d1-d1dep-paymentFailure-50%, day: 1, time: "14:15", flag: paymentFailure, value: "50%",
+     category: deployment, description: "The rollout goes on to half"}
+  - {id: d1-d1dep-paymentFailure-100%, day: 1, time: "15:00", flag: paymentFailure, value: "100%",
+     category: deployment, description: "The rollout completes, and no card is accepted"}
+  - {id: d1-d1dep-paymentFailure-off, day: 1, time: "15:45", flag: paymentFailure, value: "off"}
+
+  - {id: d1-n2-adFailure-on, day: 1, time: "19:05", flag: adFailure, value: "on",
+     category: independent, description: "An ad goes missing now and then"}
+  - {id: d1-n2-imageSlowLoad-on, day: 1, time: "19:40", flag: imageSlowLoad, value: "5sec",
+     category: independent, description: "Product pictures trickle in"}
+  - {id: d1-n2-adFailure-off, day: 1, time: "20:35", flag: adFailure, value: "off"}
+  - {id: d1-n2-imageSlowLoad-off, day: 1, time: "20:55", flag: imageSlowLoad, value: "off"}
+
+  # Monday
+  - {id: d2-i2-kafkaQueueProblems-on, day: 2, time: "01:35", flag: kafkaQueueProblems, value: "on",
+     category: isolated, description: "Duplicate orders pile up in front of fraud detection"}
+  - {id: d2-i2-kafkaQueueProblems-off, day: 2, time: "02:40", flag: kafkaQueueProblems, value: "off"}
+
+  - {id: d2-i3-failedReadinessProbe-on, day: 2, time: "06:15", flag: failedReadinessProbe, value: "on",
+     category: isolated, description: "The cart says it is not ready, and nobody asks"}
+  - {id: d2-i3-failedReadinessProbe-off, day: 2, time: "07:05", flag: failedReadinessProbe, value: "off"}
+
+  - {id: d2-n3-cartFailure-on, day: 2, time: "07:40", flag: cartFailure, value: "on",
+     category: independent, description: "Carts stay full after checkout"}
+  - {id: d2-n3-llmRateLimitError-on, day: 2, time: "08:05", flag: llmRateLimitError, value: "on",
+     category: independent, description: "The assistant runs into its model's rate limit"}
+  - {id: d2-n3-cartFailure-off, day: 2, time: "08:40", flag: cartFailure, value: "off"}
+  - {id: d2-n3-llmRateLimitError-off, day: 2, time: "09:00", flag: llmRateLimitError, value: "off"}
+
+  - {id: d2-n4-llmInaccurateResponse-on, day: 2, time: "12:05", flag: llmInaccurateResponse, value: "on",
+     category: independent, description: "The assistant runs down a well-liked cleaning kit"}
+  - {id: d2-n4-loadGeneratorFloodHomepage-on, day: 2, time: "12:30", flag: loadGeneratorFloodHomepage, value: "on",
+     category: independent, description: "A few visitors hammer the home page"}
+  - {id: d2-n4-loadGeneratorFloodHomepage-off, day: 2, time: "13:15", flag: loadGeneratorFloodHomepage, value: "off"}
+  - {id: d2-n4-llmInaccurateResponse-off, day: 2, time: "13:35", flag: llmInaccurateResponse, value: "off"}
+
+  - {id: d2-n5-recommendationCacheFailure-on, day: 2, time: "16:50", flag: recommendationCacheFailure, value: "on",
+     category: independent, description: "Recommendations vanish behind a broken cache"}
+  - {id: d2-n5-adManualGc-on, day: 2, time: "17:20", flag: adManualGc, value: "on",
+     category: independent, description: "Ads stall in garbage collection"}
+  - {id: d2-n5-recommendationCacheFailure-off, day: 2, time: "18:15", flag: recommendationCacheFailure, value: "off"}
+  - {id: d2-n5-adManualGc-off, day: 2, time: "18:40", flag: adManualGc, value: "off"}
+
+  - {id: d2-i4-paymentUnreachable-on, day: 2, time: "21:50", flag: paymentUnreachable, value: "on",
+     category: isolated, description: "Checkout loses its route to payment"}
+  - {id: d2-i4-paymentUnreachable-off, day: 2, time: "22:45", flag: paymentUnreachable, value: "off"}
+
+  # Tuesday
+  - {id: d3-i5-loadGeneratorFloodHomepage-on, day: 3, time: "04:45", flag: loadGeneratorFloodHomepage, value: "on",
+     category: isolated, description: "A burst of home page requests before dawn"}
+  - {id: d3-i5-loadGeneratorFloodHomepage-off, day: 3, time: "05:50", flag: loadGeneratorFloodHomepage, value: "off"}
+
+  - {id: d3-n6-llmRateLimitError-on, day: 3, time: "09:15", flag: llmRateLimitError, value: "on",
+     category: independent, description: "The assistant apologises to every other shopper"}
+  - {id: d3-n6-imageSlowLoad-on, day: 3, time: "09:45", flag: imageSlowLoad, value: "10sec",
+     category: independent, description: "Product pictures take ten seconds"}
+  - {id: d3-n6-llmRateLimitError-off, day: 3, time: "10:30", flag: llmRateLimitError, value: "off"}
+  - {id: d3-n6-imageSlowLoad-off, day: 3, time: "10:55", flag: imageSlowLoad, value: "off"}
+
+  - {id: d3-c1-cartFailure-on, day: 3, time: "14:20", flag: cartFailure, value: "on",
+     category: conflicting, description: "Checkout drags while the cart looks for its store"}
+  - {id: d3-c1-paymentFailure-50%, day: 3, time: "14:50", flag: paymentFailure, value: "50%",
+     category: conflicting, description: "Half of the charges are refused as well"}
+  - {id: d3-c1-cartFailure-off, day: 3, time: "15:35", flag: cartFailure, value: "off"}
+  - {id: d3-c1-paymentFailure-off, day: 3, time: "16:00", flag: paymentFailure, value: "off"}
+
+  - {id: d3-i6-adManualGc-on, day: 3, time: "16:40", flag: adManualGc, value: "on",
+     category: isolated, description: "Ads take seconds to appear"}
+  - {id: d3-i6-adManualGc-off, day: 3, time: "17:30", flag: adManualGc, value: "off"}
+
+  - {id: d3-n7-productCatalogFailure-on, day: 3, time: "20:40", flag: productCatalogFailure, value: "on",
+     category: independent, description: "A product page comes up empty"}
+  - {id: d3-n7-kafkaQueueProblems-on, day: 3, time: "21:10", flag: kafkaQueueProblems, value: "on",
+     category: independent, description: "The order queue backs up"}
+  - {id: d3-n7-productCatalogFailure-off, day: 3, time: "21:45", flag: productCatalogFailure, value: "off"}
+  - {id: d3-n7-kafkaQueueProblems-off, day: 3, time: "22:25", flag: kafkaQueueProblems, value: "off"}
