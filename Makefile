@@ -1,0 +1,42 @@
+# Needs only Python 3.11 or later, and make. `make PYTHON=python3.12` chooses the Python.
+PYTHON ?= $(shell command -v python3.11 || command -v python3)
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+
+.PHONY: demo ui test lint install pins
+
+demo: install  ## Build a dataset from the simulated shop
+	$(BIN)/orca-pipeline build
+
+ui: install  ## Open the Dagster UI over it
+	$(BIN)/orca-pipeline ui
+
+test: .venv/.installed-dev
+	$(BIN)/pytest
+
+lint: .venv/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+install: .venv/.installed
+
+pins:  ## After a change to the dependencies in pyproject.toml; needs uv
+	uv pip compile --quiet --universal --python-version 3.11 --custom-compile-command "make pins" \
+		pyproject.toml -o requirements.txt
+	uv pip compile --quiet --universal --python-version 3.11 --custom-compile-command "make pins" --no-annotate \
+		pyproject.toml --extra dev -c requirements.txt -o requirements-dev.txt
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit("orca-pipeline needs Python 3.11 or later; set PYTHON" if sys.version_info < (3, 11) else 0)'
+	$(PYTHON) -m venv .venv
+
+.venv/.installed: pyproject.toml requirements.txt | $(BIN)/python
+	@echo "Installing into .venv; the first time takes a minute or two."
+	$(INSTALL) -r requirements.txt -e .
+	@touch $@
+
+.venv/.installed-dev: .venv/.installed requirements-dev.txt
+	$(INSTALL) -r requirements-dev.txt
+	@touch $@

@@ -1,0 +1,1 @@
+orca_pipeline/resources/dagster.yaml

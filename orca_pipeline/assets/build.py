@@ -1,0 +1,176 @@
+"""A whole build: a run for each stale recording, one for each stale flag, and one for the revision."""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+from typing import Any
+
+import dagster as dg
+from dagster._core.errors import DagsterAssetCheckFailedError
+from filelock import Timeout
+
+from orca_pipeline.assets import jobs
+from orca_pipeline.assets.flags import FOR_A_FLAG
+from orca_pipeline.assets.recordings import FROM_A_RECORDING, INCIDENT_RUN, SourceConfig
+from orca_pipeline.assets.revision import FOR_A_REVISION
+from orca_pipeline.assets.stage_asset import FLAG, RECORDING, Results, StageAsset, stamp, title
+from orca_pipeline.errors import InputError, RunError
+from orca_pipeline.resources.instance import LOCATION
+from orca_pipeline.settings import Source
+from orca_pipeline.stages import recordings
+from orca_pipeline.stages.cache import MissingResultError
+from orca_pipeline.stages.data_folder import DataFolder
+from orca_pipeline.stages.exclusions import excluded_cases
+from orca_pipeline.stages.flags import all_cases, flag_key
+from orca_pipeline.stages.pipeline import BuildRequest, Pipeline, Progress
+from orca_pipeline.stages.summary import BuildSummary, summarize
+from orca_pipeline.tasks.rca.matrix import load_matrix
+
+_PART_OF_A_BUILD = {"orca/part_of": "build"}
+# The UI lists a run under its job by this tag, which only runs that the UI launched would have.
+_IN_THE_UI = {".dagster/repository": f"__repository__@{LOCATION}"}
+
+
+def run_build(
+    definitions: dg.Definitions,
+    instance: dg.DagsterInstance,
+    data: DataFolder,
+    request: BuildRequest,
+    flags: Sequence[str],
+    progress: Progress,
+) -> BuildSummary:
+    """`flags` are recomputed past the cache."""
+    settings = request.settings
+    source = settings.source
+    new = source and (settings.name or source.default_name())
+    names = sorted({*settings.recordings, *([new] if new else [])})
+    pipeline = Pipeline(data, settings.model_copy(update={"recordings": tuple(names)}), progress)
+    load_matrix(settings.tasks)  # A mistake in it is better heard of before a long recording than after.
+    with _one_build_at_a_time(data, instance, progress):
+        for name in names:
+            if name != new:
+                recordings.require_stored(pipeline, name)
+        runs = _Runs(definitions, instance, pipeline)
+        for name in names:
+            runs.record(name, source if name == new else None)
+        excluded_cases(pipeline)
+        known = sorted({case.flag for case in all_cases(pipeline)})
+        forced = {_known_flag(flag, known) for flag in flags}
+        data.remember(request.as_last_build(names))
+
+        instance.add_dynamic_partitions(str(FLAG.name), known)
+        for number, flag in enumerate(known, start=1):
+            if flag in forced or not runs.are_current(FOR_A_FLAG, flag):
+                ops = jobs.RECOMPUTE if flag in forced else {}
+                runs.launch(jobs.CURATE_FLAG, flag, f"flag {number} of {len(known)}, {flag}", ops)
+        if not runs.are_current(FOR_A_REVISION, ""):
+            runs.launch(jobs.MAKE_REVISION, "", "revision", {})
+        return summarize(pipeline, runs.computed, runs.seconds)
+
+
+def _known_flag(typed: str, known: list[str]) -> str:
+    if (key := flag_key(typed)) in known:
+        return key
+    close = get_close_matches(typed, known, n=1)
+    advice = f"did you mean {close[0]!r}?" if close else f"they have {', '.join(known) or 'no incident'}"
+    raise InputError(f"the recordings have no incident of {typed!r}; {advice}", place="flag")
+
+
+@contextmanager
+def _one_build_at_a_time(data: DataFolder, instance: dg.DagsterInstance, progress: Progress) -> Iterator[None]:
+    """Otherwise one build could point a recording's name elsewhere in the middle of another."""
+    lock = data.lock("build")
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        progress.note("Waiting for another build in this data folder to finish.")
+        lock.acquire()
+    try:
+        # A killed build leaves its run in progress for ever, where it would hold a place in the UI's queue.
+        unfinished = [dg.DagsterRunStatus.NOT_STARTED, dg.DagsterRunStatus.STARTING, dg.DagsterRunStatus.STARTED]
+        for run in instance.get_runs(dg.RunsFilter(statuses=unfinished, tags=_PART_OF_A_BUILD)):
+            instance.report_run_failed(run, "The build that started this run was killed.")
+        yield
+    finally:
+        lock.release()
+
+
+@dataclass
+class _Runs:
+    """Launches a build's runs in this process, and adds up the work that they report."""
+
+    definitions: dg.Definitions
+    instance: dg.DagsterInstance
+    pipeline: Pipeline
+    computed: list[str] = field(default_factory=list)
+    seconds: dict[str, float] = field(default_factory=dict)
+
+    def record(self, name: str, source: Source | None) -> None:
+        """With no source, the stored recording is used as it is."""
+        if source is None:
+            config: dict[str, Any] = {"keep_stored": True}
+            is_same = True
+        else:
+            config = SourceConfig.of(source)
+            named = self.pipeline.data.named_recording(name)
+            step = recordings.incident_run(self.pipeline, name, source)
+            is_same = bool(named and (named.key, named.source) == (step.key, source) and step.find())
+        self.instance.add_dynamic_partitions(str(RECORDING.name), [name])
+        is_shown = is_same and self._is_shown(INCIDENT_RUN, name, {name: recordings.recorded(self.pipeline, name)})
+        if not (is_shown and self.are_current(FROM_A_RECORDING, name)):
+            self.launch(jobs.RECORD, name, f"recording {name}", {INCIDENT_RUN.stage.name: {"config": config}})
+
+    def are_current(self, assets: Sequence[StageAsset], partition: str) -> bool:
+        """Whether the cache holds each asset's results, and the UI shows those."""
+        try:
+            for asset in assets:
+                results = {label: step.require() for label, step in asset.steps(self.pipeline, partition).items()}
+                if not self._is_shown(asset, partition, results):
+                    return False
+        except MissingResultError:
+            return False
+        return True
+
+    def _is_shown(self, asset: StageAsset, partition: str, results: Results) -> bool:
+        only = dg.AssetRecordsFilter(asset.key, asset_partitions=[partition] if partition else None)
+        records = self.instance.fetch_materializations(only, limit=1).records
+        latest = records[0].asset_materialization if records else None
+        return latest is not None and latest.metadata.get("stamp") == dg.MetadataValue.text(stamp(results))
+
+    def launch(self, job: str, partition: str, label: str, ops: dict[str, Any]) -> None:
+        started = time.monotonic()
+        self.pipeline.progress.working(label)
+        resource = {"settings": self.pipeline.settings.for_stages(), "after_last_build": False}
+        run_config = {
+            "ops": ops,
+            "resources": {"pipeline": {"config": resource}},
+            "loggers": {"console": {"config": {"log_level": "CRITICAL"}}},
+        }
+        try:
+            result = self.definitions.resolve_job_def(job).execute_in_process(
+                run_config,
+                instance=self.instance,
+                partition_key=partition or None,
+                tags=_PART_OF_A_BUILD | _IN_THE_UI,
+            )
+        except dg.DagsterExecutionInterruptedError as error:
+            raise KeyboardInterrupt from error
+        except DagsterAssetCheckFailedError as error:
+            raise RunError(f"{label}: {' '.join(str(error).split())}. The UI shows the details.") from error
+        except dg.Failure as failure:
+            raise (failure.__cause__ or RunError(str(failure.description))) from None
+
+        worked = False
+        for event in result.get_asset_materialization_events():
+            stage, metadata = event.materialization.asset_key.path[-1], event.materialization.metadata
+            if metadata["results computed"].value:
+                worked = True
+                self.computed.append(title(stage, partition))
+                self.seconds[stage] = round(self.seconds.get(stage, 0) + float(str(metadata["seconds"].value)), 3)
+        outcome = f"done in {time.monotonic() - started:.1f} s" if worked else "reused"
+        self.pipeline.progress.note(f"{label}: {outcome}")
+        for check in result.get_asset_check_evaluations():
+            if not check.passed:
+                self.pipeline.progress.note(f"  warning, {check.check_name}: {check.description}")

@@ -1,0 +1,196 @@
+"""The assets partitioned by recording."""
+
+from collections.abc import Callable, Iterator
+
+import dagster as dg
+from pydantic import Field
+
+from orca_pipeline.assets.markdown import table
+from orca_pipeline.assets.stage_asset import (
+    FLAG,
+    RECORDING,
+    Check,
+    Metadata,
+    Report,
+    Results,
+    StageAsset,
+    Verdict,
+    as_failure,
+    define,
+    outputs,
+)
+from orca_pipeline.documents import Stored, validate
+from orca_pipeline.errors import InputError, RunError
+from orca_pipeline.recording.recording import Recording
+from orca_pipeline.resources.pipeline import PipelineResource
+from orca_pipeline.settings import Settings, Source, given_layer, resolve
+from orca_pipeline.stages import recordings
+from orca_pipeline.stages.cache import Step
+from orca_pipeline.stages.flags import flag_key
+from orca_pipeline.stages.pipeline import Pipeline, Progress
+from orca_pipeline.telemetry.schema import TABLES
+
+GROUP = "recording"
+
+HAS_EVERY_SIGNAL = Check("has_every_signal", "The recording holds spans, logs and metrics.")
+HAS_NO_GAP = Check("has_no_gap", "No signal stops for a while and then resumes.")
+NO_FLAG_NAME_REMAINS = Check("no_flag_name_remains", "The scrubbed telemetry names no flag.", blocking=True)
+
+
+def described(setting: str) -> str | None:
+    return Settings.model_fields[setting].description
+
+
+class SourceConfig(dg.Config):
+    """How to make a recording. With nothing given, it is made as it was last time, or from the demo schedule."""
+
+    schedule: str | None = Field(default=None, description=described("schedule"))
+    days: int | None = Field(default=None, description=described("days"))
+    seed: int | None = Field(default=None, description=described("seed"))
+    load: float | None = Field(default=None, description=described("load"))
+    from_files: str | None = Field(default=None, description=described("files"))
+    time_zone: str | None = Field(default=None, description=described("time_zone"))
+
+    @staticmethod
+    def of(source: Source) -> dict[str, object]:
+        """The run config that asks for that source."""
+        if source.files:
+            return {"from_files": str(source.files), "time_zone": source.time_zone}
+        return source.model_dump(mode="json", exclude_none=True, exclude={"time_zone"})
+
+    def values(self) -> dict[str, object]:
+        """Under the names that the settings use."""
+        return {"from" if key == "from_files" else key: value for key, value in self.model_dump().items()}
+
+
+class IncidentRunConfig(SourceConfig):
+    keep_stored: bool = Field(default=False, description="Report the stored recording, and do not read its source.")
+
+
+def _report_recording(_: Pipeline, results: Results) -> Report:
+    (result,) = results.values()
+    recording = Recording(result.folder)
+    info = recording.info
+    absent = [name for name in TABLES if not info.rows[name]]
+    gaps = [(name, *gap) for name in TABLES for gap in info.gaps(name)]
+    metadata: Metadata = {
+        "source": info.source,
+        "period (UTC)": f"{info.period.start:%Y-%m-%d %H:%M} to {info.period.end:%Y-%m-%d %H:%M}",
+        **{str(name): count for name, count in info.rows.items()},
+        "incidents": len(recording.incidents),
+        "event log": table(
+            ("incident", "flag", "variant", "start (UTC)", "end (UTC)", "services"),
+            ((i.id, i.fault, i.variant, i.start, i.end, ", ".join(i.services)) for i in recording.incidents),
+        ),
+        "gaps": table(("signal", "from (UTC)", "to (UTC)"), gaps),
+        "notes": table(("note",), ((note,) for note in info.notes)),
+    }
+    verdicts = {
+        HAS_EVERY_SIGNAL: Verdict(not absent, f"It has no {' or '.join(absent)}." if absent else "It has all three."),
+        HAS_NO_GAP: Verdict(not gaps, f"Gaps: {len(gaps)}."),
+    }
+    return Report(metadata, verdicts)
+
+
+def _report_tarball(_: Pipeline, results: Results) -> Report:
+    (result,) = results.values()
+    file = result.folder / recordings.TARBALL_FILE
+    return Report({"path": dg.MetadataValue.path(file), "megabytes": round(file.stat().st_size / 1e6, 1)})
+
+
+def _report_telemetry(pipeline: Pipeline, results: Results) -> Report:
+    (name,) = results
+    metadata: Metadata = {str(table): rows for table, rows in recordings.open_telemetry(pipeline, name).rows().items()}
+    if (report := recordings.scrub_report(pipeline, name)) is None:
+        return Report(metadata, {NO_FLAG_NAME_REMAINS: Verdict(True, 'Not looked for: leaks = "keep".')})
+    verdict = Verdict(not report.remaining, f"Left: {report.remaining}." if report.remaining else "None is left.")
+    return Report(metadata | {"scrubbed": _figures(report)}, {NO_FLAG_NAME_REMAINS: verdict})
+
+
+def _report_signals(_: Pipeline, results: Results) -> Report:
+    from orca_pipeline.curation.signals import SignalSummary
+
+    (result,) = results.values()
+    summary = SignalSummary.load(result.folder / recordings.SIGNAL_SUMMARY_FILE)
+    return Report(
+        {
+            key.replace("_", " "): value
+            for key, value in summary.model_dump(mode="json", exclude={"format_version"}).items()
+        }
+    )
+
+
+def _figures(document: Stored) -> dg.MetadataValue[object]:
+    return dg.MetadataValue.json(document.model_dump(mode="json", exclude={"format_version"}))
+
+
+def _one(step: Callable[[Pipeline, str], Step]) -> Callable[[Pipeline, str], dict[str, Step]]:
+    return lambda pipeline, name: {name: step(pipeline, name)}
+
+
+INCIDENT_RUN = StageAsset(
+    recordings.INCIDENT_RUN,
+    "A recording: raw telemetry and the event log, from the simulated shop or from files.",
+    RECORDING,
+    deps=(),
+    steps=_one(lambda pipeline, name: recordings.incident_run(pipeline, name, recordings.last_source(pipeline, name))),
+    report=_report_recording,
+    checks=(HAS_EVERY_SIGNAL, HAS_NO_GAP),
+)
+SNAPSHOT_TARBALL = StageAsset(
+    recordings.SNAPSHOT_TARBALL,
+    "The raw recording as one checksummed file, which `build --from` takes back. It names the faults: keep it private.",
+    RECORDING,
+    deps=(INCIDENT_RUN,),
+    steps=_one(recordings.snapshot_tarball),
+    report=_report_tarball,
+)
+TELEMETRY = StageAsset(
+    recordings.TELEMETRY,
+    "What agents will see: the telemetry with flag names and states taken out.",
+    RECORDING,
+    deps=(INCIDENT_RUN,),
+    steps=_one(recordings.telemetry),
+    report=_report_telemetry,
+    checks=(NO_FLAG_NAME_REMAINS,),
+)
+SIGNALS = StageAsset(
+    recordings.SIGNALS,
+    "Counts and quantiles by pattern and time, which every flag's curation reads.",
+    RECORDING,
+    deps=(TELEMETRY,),
+    steps=_one(recordings.signals),
+    report=_report_signals,
+)
+FROM_A_RECORDING = (SNAPSHOT_TARBALL, TELEMETRY, SIGNALS)
+
+
+@dg.multi_asset(
+    specs=[INCIDENT_RUN.spec(GROUP)],
+    check_specs=INCIDENT_RUN.check_specs(),
+    can_subset=True,
+    backfill_policy=dg.BackfillPolicy.multi_run(1),
+)
+def incident_run(
+    context: dg.AssetExecutionContext,
+    config: IncidentRunConfig,
+    pipeline: PipelineResource,
+    progress: dg.ResourceParam[Progress],
+) -> Iterator[dg.MaterializeResult[None] | dg.AssetCheckResult]:
+    name, values = context.partition_key, config.values()
+    try:
+        validate(Settings, {"name": name}, "the partition key")
+        opened = pipeline.open(progress)
+        if values.pop("keep_stored") or not context.selected_asset_keys:
+            result = recordings.recorded(opened, name)
+        else:
+            given = given_layer(values, "the run config")
+            result = recordings.record(opened, name, resolve(given).source if given else None)
+        flags = sorted({flag_key(incident.fault) for incident in Recording(result.folder).incidents})
+        context.instance.add_dynamic_partitions(str(FLAG.name), flags)
+        yield from outputs(context, INCIDENT_RUN, {name: result}, _report_recording(opened, {name: result}))
+    except (InputError, RunError) as error:
+        raise as_failure(error) from error
+
+
+DEFINITIONS = [incident_run, *(define(asset.stage.name, GROUP, [asset]) for asset in FROM_A_RECORDING)]

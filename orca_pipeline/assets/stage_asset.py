@@ -1,0 +1,179 @@
+"""How a stage becomes an asset: run or reuse its steps, then report their versions, counts and checks."""
+
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import dagster as dg
+from pydantic import Field
+
+from orca_pipeline.errors import InputError, RunError
+from orca_pipeline.identity import digest
+from orca_pipeline.resources.pipeline import PipelineResource
+from orca_pipeline.stages.cache import Result, Stage, Step
+from orca_pipeline.stages.pipeline import Pipeline, Progress
+
+RECORDING = dg.DynamicPartitionsDefinition(name="recording")
+FLAG = dg.DynamicPartitionsDefinition(name="flag")
+
+Metadata = dict[str, Any]
+Results = Mapping[str, Result]
+"""By what each is of: a recording's name, or `recording/incident`."""
+
+
+class Verdict(NamedTuple):
+    passed: bool
+    description: str
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    description: str
+    blocking: bool = False
+    """A blocking check stops the run; any other only warns."""
+
+
+@dataclass(frozen=True)
+class Report:
+    metadata: Metadata
+    verdicts: Mapping[Check, Verdict] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class StageAsset:
+    stage: Stage
+    description: str
+    partitions: dg.DynamicPartitionsDefinition | None
+    deps: tuple["StageAsset", ...]
+    steps: Callable[[Pipeline, str], Mapping[str, Step]]
+    """The steps of one partition. An unpartitioned asset is given '' for it."""
+    report: Callable[[Pipeline, Results], Report]
+    checks: tuple[Check, ...] = ()
+
+    @property
+    def key(self) -> dg.AssetKey:
+        return dg.AssetKey(self.stage.name)
+
+    def spec(self, group: str) -> dg.AssetSpec:
+        def dep(parent: StageAsset) -> dg.AssetDep:
+            crosses = parent.partitions is not None and parent.partitions is not self.partitions
+            return dg.AssetDep(parent.key, partition_mapping=dg.AllPartitionMapping() if crosses else None)
+
+        return dg.AssetSpec(
+            self.key,
+            description=self.description,
+            deps=map(dep, self.deps),
+            partitions_def=self.partitions,
+            code_version=self.stage.code_version,
+            group_name=group,
+            skippable=True,
+        )
+
+    def check_specs(self) -> list[dg.AssetCheckSpec]:
+        with warnings.catch_warnings(action="ignore", category=dg.PreviewWarning):  # Checks by partition.
+            return [
+                dg.AssetCheckSpec(
+                    check.name,
+                    asset=self.key,
+                    description=check.description,
+                    blocking=check.blocking,
+                    partitions_def=self.partitions,
+                )
+                for check in self.checks
+            ]
+
+
+class RecomputeConfig(dg.Config):
+    recompute: bool = Field(default=False, description="Do the work again, even where the cache holds its result.")
+
+
+def stamp(results: Results) -> str:
+    """Changes with any input, setting or code of a partition, so a build can tell whether the UI shows the latest."""
+    return digest({label: result.entry.name for label, result in results.items()}, _content(results))[:16]
+
+
+def _content(results: Results) -> str:
+    return digest({label: result.digest for label, result in results.items()})[:16]
+
+
+def outputs(
+    context: dg.AssetExecutionContext, asset: StageAsset, results: Results, report: Report
+) -> Iterator[dg.MaterializeResult[None] | dg.AssetCheckResult]:
+    """The materialization and check results of one asset, as far as the run selected them."""
+    checks = [
+        dg.AssetCheckResult(
+            asset_key=asset.key,
+            check_name=check.name,
+            passed=report.verdicts[check].passed,
+            description=report.verdicts[check].description,
+            severity=dg.AssetCheckSeverity.ERROR if check.blocking else dg.AssetCheckSeverity.WARN,
+        )
+        for check in asset.checks
+        if dg.AssetCheckKey(asset.key, check.name) in context.selected_asset_check_keys
+    ]
+    if asset.key not in context.selected_asset_keys:
+        yield from checks
+        return
+    seconds = [result.seconds for result in results.values() if result.seconds is not None]
+    provenance = {
+        "results computed": len(seconds),
+        "results reused": len(results) - len(seconds),
+        "seconds": round(float(sum(seconds)), 3),
+        "inputs": dg.MetadataValue.json(
+            {label: result.receipt.inputs | {"stored in": str(result.folder)} for label, result in results.items()}
+        ),
+        "stamp": stamp(results),
+    }
+    yield dg.MaterializeResult(
+        asset_key=asset.key,
+        metadata=report.metadata | provenance,
+        data_version=dg.DataVersion(_content(results)),
+        check_results=checks,
+    )
+
+
+def as_failure(error: InputError | RunError) -> dg.Failure:
+    """The UI heads a failed step with this text, and a retry could not help."""
+    return dg.Failure(str(error), allow_retries=False)
+
+
+def define(name: str, group: str, assets: Sequence[StageAsset]) -> dg.AssetsDefinition:
+    """One step of a run for some assets, given upstream first. Any subset of them can be materialized."""
+
+    @dg.multi_asset(
+        name=name,
+        specs=[asset.spec(group) for asset in assets],
+        check_specs=[spec for asset in assets for spec in asset.check_specs()],
+        can_subset=True,
+        backfill_policy=dg.BackfillPolicy.multi_run(1),
+    )
+    def materialize(
+        context: dg.AssetExecutionContext,
+        config: RecomputeConfig,
+        pipeline: PipelineResource,
+        progress: dg.ResourceParam[Progress],
+    ) -> Iterator[dg.MaterializeResult[None] | dg.AssetCheckResult]:
+        checked = {key.asset_key for key in context.selected_asset_check_keys}
+        try:
+            opened = pipeline.open(progress)
+            for asset in assets:
+                selected = asset.key in context.selected_asset_keys
+                if not selected and asset.key not in checked:
+                    continue
+                partition = context.partition_key if asset.partitions else ""
+                steps, results = asset.steps(opened, partition), {}
+                for number, (label, step) in enumerate(steps.items(), start=1):
+                    count = f": {number} of {len(steps)}" if len(steps) > 1 else ""
+                    progress.working(title(asset.stage.name, partition) + count)
+                    results[label] = step.run(recompute=config.recompute) if selected else step.require()
+                yield from outputs(context, asset, results, asset.report(opened, results))
+        except (InputError, RunError) as error:
+            raise as_failure(error) from error
+
+    return materialize
+
+
+def title(stage: str, partition: str | None) -> str:
+    return f"{stage}[{partition}]" if partition else stage

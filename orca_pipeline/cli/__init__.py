@@ -1,0 +1,36 @@
+"""The `orca-pipeline` program. Each command has a module, which imports what is slow only when the command runs."""
+
+import json
+import sys
+from collections.abc import Sequence
+
+import typer
+
+from orca_pipeline.cli import build, grade, schedule, ui, view
+from orca_pipeline.cli.shared import PROGRAM, Shared, command, shared_options
+from orca_pipeline.errors import InputError, RunError
+
+app = typer.Typer(
+    help="Builds benchmarks for on-call agents from injected faults and their telemetry. Start with `build`.",
+    callback=shared_options,
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
+)
+for function in (build.build, ui.ui, view.view, grade.grade):
+    app.command()(command(function))
+app.add_typer(schedule.app, name="schedule")
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Exits with 0 when done, 1 when a check or a run failed, and 2 for bad input."""
+    shared = Shared()
+    try:
+        app(args=arguments, prog_name=PROGRAM, obj=shared)
+    except (InputError, RunError, OSError) as error:
+        typer.echo(f"error: {error}", err=True)
+        if shared.json:
+            typer.echo(json.dumps({"error": str(error)}))
+        sys.exit(2 if isinstance(error, InputError) else 1)

@@ -1,0 +1,106 @@
+"""`build`: from a schedule or a recording to a revision."""
+
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from orca_pipeline.cli.shared import Shared, program_name, shown
+
+if TYPE_CHECKING:
+    from orca_pipeline.stages.summary import BuildSummary
+
+_MOST_REJECTS_SHOWN = 5
+
+
+def _option(name: str, metavar: str, text: str) -> object:
+    return typer.Option(name, metavar=metavar, help=text, show_default=False)
+
+
+def build(
+    shared: Shared,
+    schedule: Annotated[
+        Path | None, _option("--schedule", "FILE", "Simulate this schedule. Default: the demo's.")
+    ] = None,
+    days: Annotated[int | None, _option("--days", "N", "Record this many of the schedule's days.")] = None,
+    seed: Annotated[int | None, _option("--seed", "N", "Seed the simulated shop. Default: 0.")] = None,
+    load: Annotated[float | None, _option("--load", "X", "Multiply the simulated shop's traffic.")] = None,
+    files: Annotated[Path | None, _option("--from", "DIR", "Read telemetry files, or a snapshot tarball.")] = None,
+    time_zone: Annotated[
+        str | None, _option("--time-zone", "ZONE", "With --from: the users' zone. Default: UTC.")
+    ] = None,
+    name: Annotated[str | None, _option("--name", "NAME", "Name the new recording. Default: after its source.")] = None,
+    recordings: Annotated[
+        list[str] | None, _option("--recording", "NAME", "Use a stored recording. Repeatable.")
+    ] = None,
+    exclude: Annotated[
+        list[str] | None,
+        _option("--exclude", "GLOB", "Make no task of [recording/]id or [recording/]flag. Repeatable."),
+    ] = None,
+    tasks: Annotated[Path | None, _option("--tasks", "FILE", "The task matrix. Default: the packaged one.")] = None,
+    flags: Annotated[
+        list[str] | None, _option("--flag", "NAME", "Curate this flag again, past the cache. Repeatable.")
+    ] = None,
+) -> None:
+    """Build a dataset revision, computing only what has changed.
+
+    With --flag and nothing that chooses a recording, it carries on from the last build.
+    """
+    from orca_pipeline.settings import chooses_recordings
+    from orca_pipeline.stages.pipeline import BuildRequest
+
+    given = shared.flags(
+        schedule=schedule,
+        days=days,
+        seed=seed,
+        load=load,
+        time_zone=time_zone,
+        name=name,
+        recordings=recordings or None,
+        exclude=exclude or None,
+        tasks=tasks,
+        **{"from": files},
+    )
+    data = shared.data_folder()
+    if flags and not chooses_recordings(given):
+        request = BuildRequest.carrying_on(data, shared.config, given)
+    else:
+        request = BuildRequest.afresh(shared.config, given)
+
+    from orca_pipeline.cli.progress import terminal_progress
+
+    with terminal_progress() as progress:
+        from orca_pipeline.assets.build import run_build
+        from orca_pipeline.definitions import build_definitions
+        from orca_pipeline.resources.instance import open_instance
+
+        definitions = build_definitions(data.root, progress=progress)
+        with open_instance(data) as instance:
+            summary = run_build(definitions, instance, data, request, flags or (), progress)
+    shared.say(summary.model_dump(mode="json") | {"path": shown(summary.path)}, _closing_words(summary, shared))
+
+
+def _closing_words(summary: "BuildSummary", shared: Shared) -> str:
+    rows = ", ".join(f"{count:,} {table}" for table, count in summary.rows.items())
+    path, program = shown(summary.path), program_name()
+    lines = [
+        f"\n{'Built' if summary.computed else 'Nothing to compute for'} revision {summary.revision}",
+        f"  recording  {summary.recording} ({', '.join(summary.sources)}): {rows}",
+        f"  incidents  {summary.incidents}, of which {summary.rejected} rejected and {summary.excluded} excluded",
+        f"  tasks      {summary.tasks:,} over {summary.flags} flags, {summary.controls:,} of them controls",
+        f"  folder     {path}",
+    ]
+    if summary.without_task:
+        lines.append("\nIncidents that made no task:")
+        lines += [f"  {label}: {why}" for label, why in list(summary.without_task.items())[:_MOST_REJECTS_SHOWN]]
+        if len(summary.without_task) > _MOST_REJECTS_SHOWN:
+            lines.append(f"  and {len(summary.without_task) - _MOST_REJECTS_SHOWN} more, in {path}/rejected.csv")
+    at = f" --data {shlex.quote(str(shared.data))}" if shared.data else ""
+    at += f" --config {shlex.quote(str(shared.config))}" if shared.config else ""
+    steps = {"browse every stage": f"{program} ui{at}"}
+    if summary.first_task:
+        task = shlex.quote(f"{path}/{summary.first_task}")
+        steps["see what an agent sees"] = f"{program} view {task} task-view"
+        steps["grade the oracle's answer"] = f"{program} grade {task} {task}/solution"
+    return "\n".join([*lines, "\nNext:", *(f"  {why:<27}{command}" for why, command in steps.items())])

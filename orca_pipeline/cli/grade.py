@@ -1,0 +1,28 @@
+"""`grade`: a task's own verifier, on this machine."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from orca_pipeline.cli.shared import Shared, TaskArgument
+
+
+def grade(
+    shared: Shared,
+    task: TaskArgument,
+    answers: Annotated[Path, typer.Argument(metavar="ANSWERS", help="The folder that holds findings.json.")],
+) -> None:
+    """Run a task's own verifier on a folder of answer files, and print the reward object."""
+    from orca_pipeline.tasks.grade import grade_in_detail
+
+    folder = Path(task)
+    if not folder.is_dir():  # Scripts grade many tasks by folder, and need not wait for these imports.
+        from orca_pipeline.publishing.revision import find_task
+
+        folder = find_task(task, shared.data_folder().root)
+    graded = grade_in_detail(folder, answers)
+    typer.echo(json.dumps(graded.rewards, indent=2))
+    if reason := graded.details.get("reason"):
+        typer.echo(reason, err=True)

@@ -1,0 +1,26 @@
+"""`view`: all that a task's agent can read."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from orca_pipeline.cli.shared import Shared, TaskArgument
+
+
+def view(
+    shared: Shared, task: TaskArgument, out: Annotated[Path, typer.Argument(metavar="OUT", help="The folder to write.")]
+) -> None:
+    """Write all that a task's agent can read: its instruction and its telemetry."""
+    from orca_pipeline.publishing.revision import find_task
+    from orca_pipeline.tasks.view import write_view
+    from orca_pipeline.telemetry.store import Telemetry
+
+    folder = find_task(task, shared.data_folder().root)
+    write_view(folder, out)
+    rows = Telemetry(out / "telemetry").rows()
+    counts = ", ".join(f"{count:,} {table}" for table, count in rows.items())
+    shared.say(
+        {"task": str(folder), "path": str(out), "rows": rows},
+        f"Wrote {out / 'instruction.md'} and {out / 'telemetry'} ({counts}).",
+    )

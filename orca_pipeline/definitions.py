@@ -1,0 +1,37 @@
+"""The Dagster definitions, from one factory that the UI, the command line and tests all use."""
+
+from pathlib import Path
+
+import dagster as dg
+
+from orca_pipeline.assets import flags, recordings, revision
+from orca_pipeline.assets.build_job import build_job
+from orca_pipeline.assets.jobs import JOBS
+from orca_pipeline.resources.pipeline import PipelineResource, logged_progress
+from orca_pipeline.stages.pipeline import BuildRequest, Progress
+
+
+def build_definitions(data: Path, **resources: object) -> dg.Definitions:
+    """`resources` replace the usual ones of the same key."""
+
+    def with_progress(progress: Progress) -> dg.Definitions:
+        return build_definitions(data, **resources | {"progress": progress})
+
+    usual = {
+        "pipeline": PipelineResource(data=str(data)),
+        "progress": logged_progress,
+        # Results pass through the stage cache, never through Dagster.
+        "io_manager": dg.mem_io_manager,
+    }
+    return dg.Definitions(
+        assets=[*recordings.DEFINITIONS, *flags.DEFINITIONS, *revision.DEFINITIONS],
+        jobs=[build_job(with_progress), *JOBS],
+        resources=usual | resources,
+        # A process for each step would cost more than most steps do.
+        executor=dg.in_process_executor,
+    )
+
+
+@dg.definitions
+def defs() -> dg.Definitions:
+    return build_definitions(BuildRequest.afresh(None, {}).settings.data.resolve())

@@ -1,0 +1,16 @@
+# The Dagster instance. `orca-pipeline` copies this to <data>/dagster/dagster.yaml once; edit that copy.
+telemetry:
+  enabled: false
+
+# Runs report through structured events. Capturing their output as well starts four processes for each step.
+compute_logs:
+  module: dagster._core.storage.noop_compute_log_manager
+  class: NoOpComputeLogManager
+
+# Each run uses all cores through DuckDB, and about 1 GB.
+concurrency:
+  runs:
+    max_concurrent_runs: 3
+
+run_queue:
+  dequeue_interval_seconds: 1

@@ -1,0 +1,23 @@
+"""The Dagster instance of a data folder, which the command line and the UI share."""
+
+from pathlib import Path
+
+import dagster as dg
+
+from orca_pipeline.documents import write_atomically
+from orca_pipeline.stages.data_folder import DataFolder
+
+LOCATION = "orca_pipeline.definitions"
+"""The module that the UI loads, which is also the name of its code location."""
+
+_DEFAULTS = Path(__file__).with_name("dagster.yaml")
+
+
+def open_instance(data: DataFolder) -> dg.DagsterInstance:
+    data.create()
+    # Two processes that create Dagster's tables at once trip over each other.
+    with data.lock("instance"):
+        config = data.dagster_home / "dagster.yaml"
+        if not config.exists():
+            write_atomically(config, _DEFAULTS.read_text())
+        return dg.DagsterInstance.from_config(str(data.dagster_home.resolve()))

@@ -1,0 +1,154 @@
+"""Settings: `orca.toml`, then the environment, then flags. The salt is no setting, so these are safe to show."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
+
+from orca_pipeline.documents import Model, read_document, validate
+from orca_pipeline.errors import InputError
+from orca_pipeline.identity import file_name
+from orca_pipeline.tasks.harbor import DEFAULT_ORG
+
+DEFAULT_FILE = Path("orca.toml")
+DEMO = "demo"
+
+# A layer that says where recordings come from replaces what lower layers said of that.
+ORIGINS = frozenset({"schedule", "from", "recordings"})
+_SIMULATION = frozenset({"days", "seed", "load"})
+
+Layer = dict[str, Any]
+
+
+def _plain(name: str) -> str:
+    if file_name(name) != name or ".." in name:
+        raise ValueError(f"{name!r} is not a recording's name; use letters, digits, '-', '_' and '.'")
+    return name
+
+
+def _listed(value: object) -> object:
+    return [part.strip() for part in value.split(",") if part.strip()] if isinstance(value, str) else value
+
+
+RecordingName = Annotated[str, AfterValidator(_plain)]
+
+
+class Source(Model):
+    """How a recording is made."""
+
+    model_config = ConfigDict(serialize_by_alias=True)
+
+    schedule: Path | None = None
+    """The incident schedule to run on the simulated shop. Default: the packaged demo schedule."""
+    days: int | None = Field(default=None, ge=1)
+    """Record only the schedule's first days."""
+    seed: int = Field(default=0, ge=0, lt=2**63)
+    """Seeds the simulated shop."""
+    load: float = Field(default=1.0, gt=0, le=100, allow_inf_nan=False)
+    """The simulated shop's traffic, as a multiple of the usual."""
+    files: Path | None = Field(default=None, alias="from")
+    """A folder of telemetry files with an events file, or a snapshot tarball, to read instead of simulating."""
+    time_zone: str = "UTC"
+    """With `from`: the zone of the system's users, and of any time in the files that states none."""
+
+    @property
+    def origin(self) -> Path | None:
+        return self.files or self.schedule
+
+    def default_name(self) -> str:
+        if (origin := self.origin) is None:
+            return DEMO
+        stem = origin.name if origin.is_dir() else origin.name.split(".")[0]
+        return file_name(stem.replace("..", "-"))
+
+
+class Settings(Source):
+    data: Path = Path("data")
+    """The folder that holds everything written."""
+    name: RecordingName | None = None
+    """What to call the new recording. Default: after the schedule or the folder, or `demo`."""
+    recordings: Annotated[tuple[RecordingName, ...], BeforeValidator(_listed)] = ()
+    """Stored recordings to build from. With `schedule` or `from`, they join the new one."""
+    exclude: Annotated[tuple[str, ...], BeforeValidator(_listed)] = ()
+    """Incidents to make no task of: an id, a flag or a glob, with `recording/` before it or without."""
+    tasks: Path | None = None
+    """The task matrix. Default: the packaged one."""
+    leaks: Annotated[Literal["scrub", "keep"], BeforeValidator(lambda text: str(text).lower())] = "scrub"
+    """Whether flag names and states are taken out of the telemetry."""
+    org: str = Field(default=DEFAULT_ORG, pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]*$")
+    """The Harbor organization that tasks and datasets are named under."""
+
+    @property
+    def source(self) -> Source | None:
+        """The recording to make, or None where only stored ones are wanted."""
+        if self.recordings and not self.origin:
+            return None
+        return Source.model_validate(self.model_dump(include=set(Source.model_fields)))
+
+    def for_stages(self) -> Layer:
+        """What the stages read once the recordings exist."""
+        return self.model_dump(mode="json", exclude={*Source.model_fields, "name", "data"}, exclude_none=True)
+
+
+def checked_layer(values: object, origin: Path | str, base: Path) -> Layer:
+    """The settings that one origin gives, as JSON values, with its paths made absolute from `base`."""
+    settings = validate(Settings, values, origin)
+    paths = {key: (base / value.expanduser()).resolve() for key, value in settings if isinstance(value, Path)}
+    paths = {key: path for key, path in paths.items() if key in settings.model_fields_set}
+    layer = settings.model_copy(update=paths).model_dump(mode="json", exclude_unset=True)
+    if settings.schedule and settings.files:
+        raise InputError("give `schedule` or `from`, not both; an events file says what was injected", file=origin)
+    return layer
+
+
+def find_config(given: Path | None) -> Path | None:
+    """The settings file in force: `--config`, else ORCA_CONFIG, else `orca.toml` in the working folder."""
+    named = given or os.environ.get("ORCA_CONFIG")
+    if named:
+        return Path(named).resolve()
+    return DEFAULT_FILE.resolve() if DEFAULT_FILE.is_file() else None
+
+
+def file_layer(config: Path | None) -> Layer:
+    return checked_layer(read_document(config), config, config.parent) if config else {}
+
+
+def environment_layer() -> Layer:
+    keys = (field.alias or name for name, field in Settings.model_fields.items())
+    values = {key: value for key in keys if (value := os.environ.get(f"ORCA_{key.upper()}"))}
+    return checked_layer(values, "the ORCA_* environment variables", Path.cwd())
+
+
+def given_layer(values: Mapping[str, object], origin: str) -> Layer:
+    """Flags or run config, where None stands for not given."""
+    return checked_layer({key: value for key, value in values.items() if value is not None}, origin, Path.cwd())
+
+
+def chooses_recordings(layer: Layer) -> bool:
+    return bool(layer.keys() & {*ORIGINS, *_SIMULATION, "name", "time_zone"})
+
+
+def merge(*layers: Layer) -> Layer:
+    """Later layers win. A setting that could have no effect is refused, so that nobody relies on it."""
+    merged: Layer = {}
+    for layer in layers:
+        if layer.keys() & ORIGINS:
+            merged = {key: value for key, value in merged.items() if key not in {*ORIGINS, "name", "time_zone"}}
+        merged |= layer
+        only_stored = merged.get("recordings") and not (merged.get("schedule") or merged.get("from"))
+        if (only_stored or merged.get("from")) and (unused := sorted(_SIMULATION & layer.keys())):
+            cause = "applies only to a new simulated recording, not to `from` or stored recordings; give `schedule` too"
+            raise InputError(cause, place=unused[0])
+        if "time_zone" in layer and not merged.get("from"):
+            raise InputError("applies only to `from`; a schedule states its own zone", place="time_zone")
+        if only_stored and "name" in layer:
+            raise InputError("names a new recording, so it needs `schedule` or `from`", place="name")
+        if only_stored or merged.get("from"):
+            merged = {key: value for key, value in merged.items() if key not in _SIMULATION}
+    return merged
+
+
+def resolve(*layers: Layer) -> Settings:
+    return Settings.model_validate(merge(*layers))

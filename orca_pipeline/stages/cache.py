@@ -1,0 +1,142 @@
+"""Results by content address. A result appears whole or not at all, and is computed once however many ask for it."""
+
+import shutil
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+from filelock import FileLock
+
+from orca_pipeline.documents import Stored
+from orca_pipeline.errors import InputError, RunError
+from orca_pipeline.identity import digest, folder_digest
+from orca_pipeline.stages.code_version import code_version
+
+
+class MissingResultError(RunError):
+    """A stage was asked for before the one that it reads."""
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    """Also the name of its asset."""
+    wiring: str
+    """The module that declares it, by its `__name__`."""
+    modules: tuple[str, ...]
+    """The domain modules that do its work, such as `curation.search`."""
+
+    @cached_property
+    def code_version(self) -> str:
+        return code_version(self.modules, self.wiring.partition(".")[2])
+
+
+class Receipt(Stored):
+    """What a result was made from. It lies beside the output."""
+
+    stage: str
+    code_version: str
+    inputs: dict[str, str]
+    digest: str
+    """Of the output's content. Later stages' keys hold this, so an unchanged result stops the cascade."""
+
+
+@dataclass(frozen=True)
+class Result:
+    entry: Path
+    receipt: Receipt
+    seconds: float | None = None
+    """How long the work took; None where a finished result was reused."""
+
+    @property
+    def folder(self) -> Path:
+        return self.entry / "output"
+
+    @property
+    def digest(self) -> str:
+        return self.receipt.digest
+
+    @classmethod
+    def read(cls, entry: Path) -> "Result | None":
+        """None where there is none, or its receipt is damaged: either way it must be made again."""
+        try:
+            result = cls(entry, Receipt.load(entry / "receipt.json"))
+        except InputError:
+            return None
+        return result if result.folder.is_dir() else None
+
+
+@dataclass(frozen=True)
+class Step:
+    """One piece of a stage's work, with all its inputs known."""
+
+    stage: Stage
+    partition: str | None
+    shelf: Path
+    """The folder that holds this stage's results."""
+    inputs: Mapping[str, str]
+    """Content digests of upstream results, and settings. They are shown to maintainers."""
+    work: Callable[[Path], object]
+    """Writes the output into the empty folder that it is given."""
+    secret: str = field(default="", repr=False)
+    """Part of the key, and never stored or shown."""
+    is_usable: Callable[[Result], bool] = lambda _: True
+    """For an output that points to something outside the cache."""
+
+    @cached_property
+    def key(self) -> str:
+        return digest(self.stage.name, self.stage.code_version, dict(self.inputs), self.secret)[:32]
+
+    def find(self) -> Result | None:
+        result = Result.read(self.shelf / self.key)
+        return result if result and self.is_usable(result) else None
+
+    def require(self) -> Result:
+        if result := self.find():
+            return result
+        raise missing(self.stage, self.partition)
+
+    def run(self, *, recompute: bool = False) -> Result:
+        if not recompute and (result := self.find()):
+            return result
+        self.shelf.mkdir(parents=True, exist_ok=True)
+        with FileLock(self.shelf / ".locks" / self.key):
+            finished_meanwhile = None if recompute else self.find()
+            return finished_meanwhile or self._compute()
+
+    def _compute(self) -> Result:
+        entry = self.shelf / self.key
+        # Named by the key alone, so that whoever next holds the lock clears what a killed process left.
+        scratch = self.shelf / f".{self.key}.unfinished"
+        shutil.rmtree(scratch, ignore_errors=True)
+        started = time.perf_counter()
+        try:
+            output = scratch / "new" / "output"
+            output.mkdir(parents=True)
+            self.work(output)
+            receipt = Receipt(
+                stage=self.stage.name,
+                code_version=self.stage.code_version,
+                inputs=dict(self.inputs),
+                digest=folder_digest(output),
+            )
+            receipt.save(output.parent / "receipt.json")
+            # Another run may be reading the old entry, so it stays where it already holds the same.
+            old = Result.read(entry)
+            if not (old and old.receipt == receipt and folder_digest(old.folder) == receipt.digest):
+                if entry.exists():
+                    entry.rename(scratch / "old")
+                output.parent.rename(entry)
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
+        return Result(entry, receipt, time.perf_counter() - started)
+
+
+def missing(stage: Stage, partition: str | None) -> MissingResultError:
+    which = f"the partition {partition} of {stage.name}" if partition else stage.name
+    return MissingResultError(
+        f"there is no up-to-date result for {which}. Materialize it first, or launch the build job, "
+        "which does all that is missing."
+    )

@@ -1,0 +1,101 @@
+"""What every stage is given: the data folder, the settings in force, and somewhere to report progress."""
+
+import os
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from orca_pipeline.errors import RunError
+from orca_pipeline.settings import ORIGINS, Layer, Settings, environment_layer, file_layer, find_config, merge, resolve
+from orca_pipeline.stages.cache import Stage, Step
+from orca_pipeline.stages.data_folder import DataFolder, LastBuild
+
+_SECONDS_BETWEEN_LINES = 5
+
+
+class Progress:
+    """Hears how far a build is. This one tells nobody."""
+
+    def note(self, text: str) -> None:
+        """Something finished, or is worth knowing."""
+
+    def working(self, text: str) -> None:
+        """What is being computed now."""
+
+
+class LineProgress(Progress):
+    """Progress for a log: every note, and the current work when there has been no line for a while."""
+
+    def __init__(self, write: Callable[[str], object]) -> None:
+        self._write = write
+        self._last_line = time.monotonic()
+
+    def note(self, text: str) -> None:
+        self._write(text)
+        self._last_line = time.monotonic()
+
+    def working(self, text: str) -> None:
+        if time.monotonic() - self._last_line > _SECONDS_BETWEEN_LINES:
+            self.note(text)
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    data: DataFolder
+    settings: Settings
+    progress: Progress
+
+    @property
+    def recordings(self) -> list[str]:
+        """The recordings that flags and revisions cover: those chosen, or else all that are stored."""
+        if names := sorted(set(self.settings.recordings)) or self.data.recording_names():
+            return names
+        raise RunError("there is no recording yet. Launch the build job, or materialize a partition of incident_run.")
+
+    def step(
+        self, stage: Stage, partition: str | None, inputs: Mapping[str, str], work: Callable[[Path], object]
+    ) -> Step:
+        return Step(stage, partition, self.data.cache / stage.name, inputs, work)
+
+
+@dataclass(frozen=True)
+class BuildRequest:
+    """A build's settings, kept in two parts so that a later one can read the file again."""
+
+    config: Path | None
+    given: Layer
+    """From the environment, and from flags or run config."""
+
+    @classmethod
+    def afresh(cls, config: Path | None, given: Layer) -> "BuildRequest":
+        return cls(find_config(config), merge(environment_layer(), given))
+
+    @classmethod
+    def carrying_on(cls, data: DataFolder, config: Path | None, given: Layer) -> "BuildRequest":
+        """The last build again, except for what is given now."""
+        last = data.last_build()
+        if last is None:
+            return cls.afresh(config, given)
+        earlier = dict(last.settings)
+        if given.keys() & ORIGINS:
+            earlier.pop("exclude", None)  # It named incidents of other recordings.
+        file = find_config(config or (None if os.environ.get("ORCA_CONFIG") else last.config))
+        return cls(file, merge(environment_layer(), earlier, given))
+
+    @property
+    def settings(self) -> Settings:
+        return resolve(file_layer(self.config), self.given)
+
+    def as_last_build(self, recordings: list[str]) -> LastBuild:
+        settings = {key: value for key, value in self.given.items() if key != "data"}
+        return LastBuild(config=self.config, settings=settings, recordings=tuple(recordings))
+
+
+def settings_after_last_build(data: DataFolder, given: Layer) -> Settings:
+    """For a launch of single assets: the last build's settings and recordings, except for what is given now."""
+    settings = BuildRequest.carrying_on(data, None, given).settings
+    last = data.last_build()
+    return (
+        settings.model_copy(update={"recordings": last.recordings}) if last and "recordings" not in given else settings
+    )

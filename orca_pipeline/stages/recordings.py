@@ -1,0 +1,186 @@
+"""The stages that run once for each recording."""
+
+from functools import lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from orca_pipeline.errors import InputError, RunError
+from orca_pipeline.identity import digest
+from orca_pipeline.recording.recording import Recording
+from orca_pipeline.settings import Source
+from orca_pipeline.stages.cache import Result, Stage, Step, missing
+from orca_pipeline.stages.data_folder import NamedRecording
+from orca_pipeline.stages.pipeline import Pipeline
+from orca_pipeline.telemetry.store import Telemetry
+
+if TYPE_CHECKING:
+    from orca_pipeline.curation.signals import Signals
+    from orca_pipeline.telemetry.scrub import ScrubReport
+
+INCIDENT_RUN = Stage("incident_run", __name__, ("recording.simulated", "recording.files"))
+SNAPSHOT_TARBALL = Stage("snapshot_tarball", __name__, ("recording.tarball",))
+TELEMETRY = Stage("telemetry", __name__, ("telemetry.scrub", "recording.secrets"))
+SIGNALS = Stage("signals", __name__, ("curation.signals",))
+
+TARBALL_FILE = "snapshot.tar.zst"
+SCRUB_REPORT_FILE = "scrub.json"
+SIGNAL_SUMMARY_FILE = "summary.json"
+
+
+def incident_run(pipeline: Pipeline, name: str, source: Source) -> Step:
+    """Recordings lie outside the cache, because one of a real system cannot be made again."""
+
+    def progress(text: str) -> None:
+        pipeline.progress.working(f"incident_run[{name}]: {text}")
+
+    if files := source.files:
+        from orca_pipeline.recording.files import record_files, source_digest
+
+        def read(out: Path) -> None:
+            record_files(files, out, time_zone=source.time_zone, progress=progress)
+
+        inputs = {"files": source_digest(files), "time_zone": source.time_zone}
+        return Step(INCIDENT_RUN, name, pipeline.data.recordings, inputs, read)
+
+    from orca_pipeline.recording.schedule import load_schedule, require_valid
+    from orca_pipeline.recording.simulated import record_simulated, shop_system
+
+    schedule, system = load_schedule(source.schedule, days=source.days), shop_system()
+    require_valid(schedule, system, source.schedule)
+    incidents = schedule.incidents(system)
+
+    def simulate(out: Path) -> None:
+        record_simulated(
+            incidents,
+            schedule.period,
+            out,
+            time_zone=schedule.time_zone,
+            seed=source.seed,
+            load=source.load,
+            progress=progress,
+        )
+
+    inputs = {
+        "schedule": digest(incidents, schedule.period, schedule.time_zone),
+        "seed": str(source.seed),
+        "load": str(source.load),
+    }
+    return Step(INCIDENT_RUN, name, pipeline.data.recordings, inputs, simulate)
+
+
+def last_source(pipeline: Pipeline, name: str) -> Source:
+    """How the recording of that name was made; for a new name, from the demo schedule."""
+    named = pipeline.data.named_recording(name)
+    return named.source if named else Source()
+
+
+def record(pipeline: Pipeline, name: str, source: Source | None) -> Result:
+    """Makes or finds the recording and points the name at it. With no source, it goes by the last one."""
+    if source is None:
+        source = last_source(pipeline, name)
+        if source.origin and not source.origin.exists():
+            pipeline.progress.note(f"{source.origin} is gone, so the stored recording {name} stays as it is.")
+            return recorded(pipeline, name)
+    step = incident_run(pipeline, name, source)
+    result = step.run()
+    pipeline.data.name_recording(name, NamedRecording(key=step.key, source=source))
+    return result
+
+
+def recorded(pipeline: Pipeline, name: str) -> Result:
+    """The recording that a name points to, whatever made it."""
+    named = pipeline.data.named_recording(name)
+    if result := named and Result.read(pipeline.data.recordings / named.key):
+        return result
+    raise missing(INCIDENT_RUN, name)
+
+
+def require_stored(pipeline: Pipeline, name: str) -> None:
+    if name not in (stored := pipeline.data.recording_names()):
+        known = f"the stored ones are {', '.join(stored)}" if stored else "none is stored yet"
+        raise InputError(f"no recording is called {name!r}; {known}", file=pipeline.data.recordings)
+
+
+def open_recording(pipeline: Pipeline, name: str) -> Recording:
+    return _recording_in(recorded(pipeline, name).folder)
+
+
+_recording_in = lru_cache(maxsize=64)(Recording)
+
+
+def snapshot_tarball(pipeline: Pipeline, name: str) -> Step:
+    raw = recorded(pipeline, name)
+
+    def work(out: Path) -> None:
+        from orca_pipeline.recording.tarball import write_tarball
+
+        write_tarball(Recording(raw.folder), out / TARBALL_FILE)
+
+    return pipeline.step(SNAPSHOT_TARBALL, name, {"incident_run": raw.digest}, work)
+
+
+def telemetry(pipeline: Pipeline, name: str) -> Step:
+    raw, leaks = recorded(pipeline, name), pipeline.settings.leaks
+
+    def work(out: Path) -> None:
+        if leaks == "keep":
+            return  # The raw telemetry serves as it is; see open_telemetry.
+        from orca_pipeline.recording.secrets import secret_names
+        from orca_pipeline.telemetry.scrub import scrub
+
+        recording = Recording(raw.folder)
+        names = secret_names(recording.system, recording.incidents)
+        scrub(recording.telemetry, Telemetry(out), recording.system.scrub, names).save(out / SCRUB_REPORT_FILE)
+
+    return pipeline.step(TELEMETRY, name, {"incident_run": raw.digest, "leaks": leaks}, work)
+
+
+def open_telemetry(pipeline: Pipeline, name: str) -> Telemetry:
+    """What agents will see of a recording."""
+    scrubbed = telemetry(pipeline, name).require()
+    return open_recording(pipeline, name).telemetry if pipeline.settings.leaks == "keep" else Telemetry(scrubbed.folder)
+
+
+def scrub_report(pipeline: Pipeline, name: str) -> "ScrubReport | None":
+    """None where the leaks are kept."""
+    from orca_pipeline.telemetry.scrub import ScrubReport
+
+    folder = telemetry(pipeline, name).require().folder
+    return None if pipeline.settings.leaks == "keep" else ScrubReport.load(folder / SCRUB_REPORT_FILE)
+
+
+def require_no_leak(pipeline: Pipeline, name: str) -> None:
+    report = scrub_report(pipeline, name)
+    if report and report.remaining:
+        raise RunError(f"the scrubbed telemetry of {name} still names a flag: {report.remaining}")
+
+
+def signals(pipeline: Pipeline, name: str) -> Step:
+    def work(out: Path) -> None:
+        from orca_pipeline.curation.signals import compute_signals
+
+        summary = compute_signals(open_recording(pipeline, name), open_telemetry(pipeline, name), out)
+        summary.save(out / SIGNAL_SUMMARY_FILE)
+
+    return pipeline.step(SIGNALS, name, _telemetry_digests(pipeline, name), work)
+
+
+def _telemetry_digests(pipeline: Pipeline, name: str) -> dict[str, str]:
+    return {"incident_run": recorded(pipeline, name).digest, "telemetry": telemetry(pipeline, name).require().digest}
+
+
+def signal_digests(pipeline: Pipeline, name: str) -> dict[str, str]:
+    """The inputs of any stage that calls `open_signals`, which reaches the event log and the telemetry too."""
+    return _telemetry_digests(pipeline, name) | {"signals": signals(pipeline, name).require().digest}
+
+
+def open_signals(pipeline: Pipeline, name: str) -> "Signals":
+    folder = signals(pipeline, name).require().folder
+    return _signals_in(folder, open_recording(pipeline, name), open_telemetry(pipeline, name))
+
+
+@lru_cache(maxsize=4)
+def _signals_in(folder: Path, recording: Recording, telemetry: Telemetry) -> "Signals":
+    from orca_pipeline.curation.signals import Signals
+
+    return Signals(folder, recording, telemetry)

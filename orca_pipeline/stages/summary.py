@@ -1,0 +1,68 @@
+"""What a build made, and what work that took: the object that `build --json` prints."""
+
+from pathlib import Path
+
+from orca_pipeline.documents import Model
+from orca_pipeline.stages import tasks
+from orca_pipeline.stages.exclusions import excluded_cases
+from orca_pipeline.stages.flags import all_cases
+from orca_pipeline.stages.pipeline import Pipeline
+from orca_pipeline.telemetry.schema import TABLES, TableName
+
+
+class BuildSummary(Model):
+    recording: str
+    """The recording's name; several are joined by `+`."""
+    recordings: list[str]
+    sources: list[str]
+    revision: str
+    path: Path
+    rows: dict[TableName, int]
+    """What the sources delivered, before scrubbing."""
+    incidents: int
+    rejected: int
+    """Incidents whose evidence was rejected."""
+    excluded: int
+    without_task: dict[str, str]
+    """Why each incident that was dropped whole made no task, by `recording/id`. Excluded ones are left out."""
+    tasks: int
+    controls: int
+    flags: int
+    """The flags that some task asks for."""
+    first_task: str | None
+    """A task's folder, relative to the revision."""
+    computed: list[str]
+    """The stages that did work and did not reuse a result."""
+    llm_calls: int = 0
+    seconds: dict[str, float]
+    """The time that each of those stages took, over all its partitions."""
+
+
+def summarize(pipeline: Pipeline, computed: list[str], seconds: dict[str, float]) -> BuildSummary:
+    revision = tasks.open_revision(pipeline, tasks.dataset_revision(pipeline).require())
+    inputs, counts = revision.manifest.inputs, revision.manifest.counts
+    excluded = excluded_cases(pipeline)
+    wanted = {case.label for case in all_cases(pipeline) if case not in excluded}
+    reasons = {
+        f"{name}/{rejection.subject}": rejection.reason
+        for name in pipeline.recordings
+        for rejection in tasks.read_answers(tasks.answers(pipeline, name).require()).rejected
+    }
+    return BuildSummary(
+        recording="+".join(pipeline.recordings),
+        recordings=pipeline.recordings,
+        sources=sorted({each.source for each in inputs}),
+        revision=revision.id,
+        path=revision.path,
+        rows={table: sum(each.rows[table] for each in inputs) for table in TABLES},
+        incidents=counts.incidents,
+        rejected=counts.incidents - counts.accepted_incidents,
+        excluded=len(excluded),
+        without_task={label: reason for label, reason in reasons.items() if label in wanted},
+        tasks=counts.tasks,
+        controls=counts.controls,
+        flags=counts.flags,
+        first_task=next((record.written.path for record in revision.records if not record.task.is_control), None),
+        computed=computed,
+        seconds=seconds,
+    )

@@ -1,0 +1,93 @@
+import os
+import re
+from pathlib import Path
+
+import pytest
+
+from orca_pipeline.errors import InputError
+from orca_pipeline.settings import Settings, given_layer
+from orca_pipeline.stages.data_folder import DataFolder
+from orca_pipeline.stages.pipeline import BuildRequest, settings_after_last_build
+
+ROOT = Path(__file__).parents[1]
+
+
+@pytest.fixture(autouse=True)
+def empty_surroundings(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in [name for name in os.environ if name.startswith("ORCA_")]:
+        monkeypatch.delenv(name)
+
+
+def request(config=None, **flags):
+    return BuildRequest.afresh(config, given_layer(flags, "flags"))
+
+
+def test_flags_beat_the_environment_which_beats_the_file(monkeypatch):
+    Path("orca.toml").write_text("seed = 1\ndays = 1\nload = 2.0")
+    monkeypatch.setenv("ORCA_SEED", "2")
+    monkeypatch.setenv("ORCA_DAYS", "2")
+    monkeypatch.setenv("ORCA_EXCLUDE", "a, b/*")
+    settings = request(seed=3, days=None).settings
+    assert (settings.seed, settings.days, settings.load, settings.exclude) == (3, 2, 2.0, ("a", "b/*"))
+
+
+def test_paths_in_the_file_are_relative_to_it(tmp_path):
+    (tmp_path / "conf").mkdir()
+    (tmp_path / "conf/mine.toml").write_text('schedule = "week.yaml"')
+    settings = request(Path("conf/mine.toml")).settings
+    assert settings.schedule == tmp_path / "conf/week.yaml"
+    assert settings.source.default_name() == "week"
+
+
+def test_a_flag_that_chooses_recordings_replaces_the_files_choice(tmp_path):
+    Path("orca.toml").write_text('schedule = "week.yaml"\nname = "mine"\nseed = 4')
+    assert request(recordings=["old"]).settings.source is None
+    settings = request(**{"from": "exports"}).settings
+    assert (settings.schedule, settings.name, settings.source.files) == (None, None, tmp_path / "exports")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("sead = 1", "orca.toml: sead: unknown key"),
+        ("days = 0", "orca.toml: days"),
+        ("seed = = 1", "line 1"),
+        ('name = "../up"', "not a recording's name"),
+        ('schedule = "a"\nfrom = "b"', "not both"),
+        ('from = "b"\nseed = 1', "seed: applies only to a new simulated recording"),
+        ('recordings = ["a"]\nname = "b"', "name: names a new recording"),
+        ('time_zone = "UTC"', "time_zone: applies only to `from`"),
+    ],
+)
+def test_a_mistake_is_named(text, message):
+    Path("orca.toml").write_text(text)
+    with pytest.raises(InputError, match=message):
+        _ = request().settings
+
+
+def test_a_later_launch_carries_on_from_the_last_build_and_reads_its_file_again(tmp_path):
+    data, config = DataFolder(tmp_path / "data"), tmp_path / "mine.toml"
+    config.write_text('org = "before"')
+    data.remember(request(config, seed=7, exclude=["x"]).as_last_build(["demo"]))
+    config.write_text('org = "after"')
+    settings = settings_after_last_build(data, {})
+    assert (settings.seed, settings.exclude, settings.org, settings.recordings) == (7, ("x",), "after", ("demo",))
+    other = settings_after_last_build(data, {"recordings": ["other"]})
+    assert (other.recordings, other.exclude) == (("other",), ())
+
+
+def test_the_salt_is_made_once_and_kept_private(tmp_path, monkeypatch):
+    one, another = DataFolder(tmp_path / "one"), DataFolder(tmp_path / "another")
+    assert one.salt() == one.salt() != another.salt()
+    assert (one.root / "salt").stat().st_mode & 0o077 == 0
+    monkeypatch.setenv("ORCA_SALT", "given")
+    assert one.salt() == "given"
+
+
+@pytest.mark.parametrize(
+    ("file", "pattern"), [("resources/orca.toml", r"^# (\w+) = "), ("docs/settings.md", r"^\| `(\w+)` \|")]
+)
+def test_every_setting_is_documented(file, pattern):
+    keys = {field.alias or name for name, field in Settings.model_fields.items()}
+    assert keys <= set(re.findall(pattern, (ROOT / file).read_text(), re.MULTILINE))
