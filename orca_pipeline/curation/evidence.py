@@ -2,7 +2,7 @@
 
 import re
 from datetime import datetime
-from typing import Literal
+from typing import Literal, get_args
 
 from pydantic import Field
 
@@ -28,7 +28,9 @@ Change = Literal[
     "spiked", "collapsed", "created", "ramping",
 ]  # fmt: skip
 FALLING: frozenset[Change] = frozenset({"vanished", "missing", "collapsed"})
+LAYERS: tuple[Layer, ...] = get_args(Layer)
 
+_HISTOGRAM_OR_COUNTER_SUFFIX = re.compile(r"_(count|sum|bucket|total)$")
 _PARAMETER = re.compile(r"'[^']*'|\$(baseline_start|baseline_end|start|end)\b")
 
 
@@ -85,6 +87,11 @@ class Item(Model):
     peer: str = ""
     """The service at the other end of a slow or failed call."""
     samples: tuple[Sample, ...] = ()
+
+    @property
+    def family(self) -> str:
+        """A metric's name without its suffix."""
+        return _HISTOGRAM_OR_COUNTER_SUFFIX.sub("", self.pattern)
 
 
 class Symptom(Model):
