@@ -1,0 +1,178 @@
+"""Takes flag names, flag states and admissions of injection out of a recording's telemetry, an hour at a time."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from datetime import datetime, timedelta
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from orca_pipeline.documents import Stored
+from orca_pipeline.periods import Period, to_micros
+from orca_pipeline.telemetry.schema import KNOWN_AT, SCHEMAS, SORT_ORDER, TABLES, TableName
+from orca_pipeline.telemetry.scrub_policy import ScrubPolicy
+from orca_pipeline.telemetry.scrub_rules import ID_COLUMNS, Scrubber, text_columns
+from orca_pipeline.telemetry.scrub_text import any_name
+from orca_pipeline.telemetry.series import SAMPLE_INTERVAL_US
+from orca_pipeline.telemetry.span_metrics import SpanMetrics
+from orca_pipeline.telemetry.store import HOUR, Telemetry, hour_of
+from orca_pipeline.telemetry.text_columns import Mask, as_mask, compact, encoded, holding, sort_key
+
+_SPAN_METRICS_PREFIX = "traces_span_metrics_"
+_REPLACED_RULE = "span metrics, derived again"
+_MERGED_RULE = "merged into an equal series"
+
+# How long before its parent's start, and after its end, a child or a log is still dropped with it.
+_CLOCK_SKEW = timedelta(minutes=2)
+_LATEST_CHILD = HOUR
+
+
+class ScrubReport(Stored):
+    rows_in: dict[TableName, int]
+    rows_out: dict[TableName, int]
+    dropped: dict[TableName, dict[str, int]]
+    """Rows by the first rule that dropped them."""
+    rewritten: dict[TableName, dict[str, int]]
+    """Rows by each rule that changed them."""
+    derived_samples: int
+    """Span metrics made from the scrubbed spans."""
+    remaining: dict[TableName, int]
+    """Rows in which a search of the result still finds a name. Empty when there is none."""
+
+
+def scrub(raw: Telemetry, out: Telemetry, policy: ScrubPolicy, names: Sequence[str]) -> ScrubReport:
+    """Writes `raw` to `out` as an agent may see it."""
+    scrubber = Scrubber(policy, names)
+    span_metrics = SpanMetrics() if raw.files("spans") and _has_span_metrics(raw) else None
+    remaining: Counter[TableName] = Counter()
+    derived_samples = 0
+    for hour, records, upcoming in _hours(raw):
+        scrubber.forget_spans(ended_before=hour - _LATEST_CHILD)
+        spans = scrubber.spans(records["spans"], upcoming)
+        logs = _sorted("logs", scrubber.logs(records["logs"]))
+        recorded = metrics = records["metrics"]
+        if span_metrics:
+            metrics = recorded.filter(~_is_span_metric(recorded))
+            scrubber.dropped["metrics"][_REPLACED_RULE] += len(recorded) - len(metrics)
+        kept = scrubber.metrics(metrics)
+        metrics = _merge_equal_series(kept) if scrubber.rewritten["metrics"].total() else kept
+        scrubber.dropped["metrics"][_MERGED_RULE] += len(kept) - len(metrics)
+        if span_metrics:
+            derived = _while_recorded(span_metrics.advance(spans, Period(hour, hour + HOUR)), recorded)
+            derived_samples += len(derived)
+            metrics = _with_span_metrics(metrics, derived)
+        for table, scrubbed in zip(TABLES, (spans, logs, metrics), strict=True):
+            remaining[table] += int(_naming(table, scrubbed, names).sum())
+            out.write_hour(table, hour, scrubbed)
+    return ScrubReport(
+        rows_in=raw.rows(),
+        rows_out=out.rows(),
+        dropped=_by_rule(scrubber.dropped),
+        rewritten=_by_rule(scrubber.rewritten),
+        derived_samples=derived_samples,
+        remaining=+remaining,
+    )
+
+
+def scrub_records(table: TableName, records: pa.Table, policy: ScrubPolicy, names: Sequence[str]) -> pa.Table:
+    """One table's rows, dropped and edited, in their order and types. Columns outside the schema pass through.
+
+    It sees no other table, so it keeps the logs of dropped spans (a `Scrubber` drops them) and derives no metrics.
+    """
+    scrubber = Scrubber(policy, names)
+    scrubbed = scrubber.spans(records) if table == "spans" else getattr(scrubber, table)(records)
+    return scrubbed.cast(records.schema)
+
+
+def find_names(telemetry: Telemetry, names: Sequence[str], period: Period | None = None) -> dict[TableName, int]:
+    """How many rows hold a name, in any text column and letter case; with a period, of those visible in it.
+
+    Tables with none are left out.
+    """
+    found: Counter[TableName] = Counter()
+    for table in TABLES:
+        for file in telemetry.files(table, period):
+            records = _read(table, file)
+            rows = _naming(table, records, names)
+            if period is not None:
+                rows &= sort_key(records["time"]) >= to_micros(period.start)
+                rows &= sort_key(records[KNOWN_AT[table]]) <= to_micros(period.end)
+            found[table] += int(rows.sum())
+    return +found
+
+
+def _naming(table: TableName, records: pa.Table, names: Sequence[str]) -> Mask:
+    rows = np.zeros(len(records), dtype=np.bool_)
+    for name in text_columns(table) if names else ():
+        rows |= holding(records[name].combine_chunks(), any_name(names))
+    return rows
+
+
+def _read(table: TableName, file: Path | None, columns: list[str] | None = None) -> pa.Table:
+    if file is None:
+        return SCHEMAS[table].empty_table()
+    repetitive = [name for name in text_columns(table) if name not in ID_COLUMNS]
+    with pq.ParquetFile(file, read_dictionary=repetitive) as parquet:
+        return parquet.read(columns, use_threads=False)
+
+
+def _hours(raw: Telemetry) -> Iterator[tuple[datetime, dict[TableName, pa.Table], pa.Table]]:
+    """Each hour that has records, its tables, and the first spans of the hour after."""
+    files = {table: {hour_of(file): file for file in raw.files(table)} for table in TABLES}
+    read_ahead: dict[datetime, pa.Table] = {}
+    for hour in sorted({hour for hours in files.values() for hour in hours}):
+        spans = read_ahead[hour] if hour in read_ahead else _read("spans", files["spans"].get(hour))
+        following = _read("spans", files["spans"].get(hour + HOUR))
+        read_ahead = {hour + HOUR: following}
+        first = int(np.searchsorted(sort_key(following["time"]), to_micros(hour + HOUR + _CLOCK_SKEW)))
+        logs, metrics = _read("logs", files["logs"].get(hour)), _read("metrics", files["metrics"].get(hour))
+        yield hour, {"spans": spans, "logs": logs, "metrics": metrics}, following.slice(0, first)
+
+
+def _has_span_metrics(raw: Telemetry) -> bool:
+    return any(_is_span_metric(_read("metrics", file, ["name"])).any() for file in raw.files("metrics"))
+
+
+def _is_span_metric(metrics: pa.Table) -> Mask:
+    name = encoded(metrics["name"])
+    return np.asarray(as_mask(pc.starts_with(name.dictionary, _SPAN_METRICS_PREFIX))[name.indices.to_numpy()])
+
+
+def _while_recorded(derived: pa.Table, recorded: pa.Table) -> pa.Table:
+    """The derived samples within a minute of a recorded one, so that a gap in the metrics stays a gap."""
+    times = sort_key(pc.unique(recorded["time"]))
+    minutes = np.union1d(times // SAMPLE_INTERVAL_US, -(-times // SAMPLE_INTERVAL_US))
+    near = np.isin(sort_key(derived["time"]) // SAMPLE_INTERVAL_US, minutes)
+    return derived if near.all() else derived.filter(near)
+
+
+def _with_span_metrics(metrics: pa.Table, derived: pa.Table) -> pa.Table:
+    # Both are in order and no name of one falls among the other's, so there is nothing to sort.
+    name = encoded(metrics["name"])
+    before = int(as_mask(pc.less(name.dictionary, _SPAN_METRICS_PREFIX))[name.indices.to_numpy()].sum())
+    parts = [metrics.slice(0, before), derived.select(metrics.column_names), metrics.slice(before)]
+    columns = (column.combine_chunks() for column in pa.concat_tables(parts).columns)
+    return pa.table([compact(c) if pa.types.is_dictionary(c.type) else c for c in columns], metrics.column_names)
+
+
+def _sorted(table: TableName, records: pa.Table) -> pa.Table:
+    return records.take(np.lexsort([sort_key(records[name]) for name in reversed(SORT_ORDER[table])]))
+
+
+def _merge_equal_series(metrics: pa.Table) -> pa.Table:
+    """In order, with one sample where edits made several series one: the sum of counters, the highest gauge."""
+    keys = np.array([sort_key(metrics[name]) for name in (*SORT_ORDER["metrics"], "service")])
+    order = np.lexsort(keys[::-1])
+    firsts = np.flatnonzero(np.diff(keys[:, order], prepend=-1).any(axis=0))
+    values = metrics["value"].to_numpy()[order]
+    merged = metrics.take(order[firsts])
+    is_counter = as_mask(pc.equal(merged["type"], "counter"))
+    totals = np.where(is_counter, np.add.reduceat(values, firsts), np.maximum.reduceat(values, firsts))
+    return merged.set_column(merged.schema.get_field_index("value"), "value", pa.array(totals))
+
+
+def _by_rule(counts: dict[TableName, Counter[str]]) -> dict[TableName, dict[str, int]]:
+    return {table: dict(sorted((+counts[table]).items())) for table in TABLES}

@@ -1,0 +1,191 @@
+"""A scrub policy applied to Arrow tables, one stretch of time after another."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from datetime import datetime
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from orca_pipeline.telemetry.schema import SCHEMAS, TIMESTAMP, TableName
+from orca_pipeline.telemetry.scrub_policy import Logs, ScrubPolicy, Selection, Series, Spans
+from orca_pipeline.telemetry.scrub_text import (
+    OPENFEATURE_RULE,
+    Edited,
+    TextEditor,
+    json_member,
+    whole_value,
+    without_events,
+)
+from orca_pipeline.telemetry.text_columns import Mask, as_mask, compact, encoded, holding, matching, replaced
+
+DESCENDANTS_RULE = "descendants of dropped spans"
+ATTACHED_LOGS_RULE = "logs of dropped spans"
+
+ID_COLUMNS = ("trace_id", "span_id", "parent_id")
+"""Nearly all of their values differ, so a dictionary would only cost time."""
+
+_JSON_COLUMNS = ("attributes", "resource", "labels", "events", "links")
+_OPENFEATURE_LOGS = Logs(rule=OPENFEATURE_RULE, attributes={"event.name": ("feature_flag*",)})
+_OPENFEATURE_SERIES = Series(rule=OPENFEATURE_RULE, name=("feature_flag*",))
+
+
+def text_columns(table: TableName) -> list[str]:
+    return [field.name for field in SCHEMAS[table] if field.type == pa.string()]
+
+
+class Scrubber:
+    """Remembers the spans that it dropped, so give it a stretch's spans before its logs, and stretches in order.
+
+    Rows keep their order, and columns outside the schema pass through. Text comes back dictionary-encoded.
+    """
+
+    def __init__(self, policy: ScrubPolicy, names: Sequence[str]) -> None:
+        self._policy = policy
+        self._editor = TextEditor(policy, names)
+        self._dropped_spans = pa.schema({"trace_id": pa.string(), "key": pa.string(), "end": TIMESTAMP}).empty_table()
+        self.dropped: dict[TableName, Counter[str]] = defaultdict(Counter)
+        self.rewritten: dict[TableName, Counter[str]] = defaultdict(Counter)
+
+    def spans(self, records: pa.Table, upcoming: pa.Table | None = None) -> pa.Table:
+        """`upcoming` is the first spans of the next stretch: a skewed clock can start a child before its parent."""
+        records = _prepared("spans", records)
+        unwanted = self._select("spans", records, self._policy.drop_spans)
+        upcoming = _prepared("spans", records.slice(0, 0) if upcoming is None else upcoming)
+        selected = [_selected(upcoming, rule) for rule in self._policy.drop_spans]
+        unwanted_next = np.any([np.zeros(len(upcoming), np.bool_), *selected], axis=0)
+        both = pa.concat_tables(part.select([*ID_COLUMNS, "end_time"]) for part in (records, upcoming))
+        families = self._drop_families(both, np.concatenate([unwanted, unwanted_next]))[: len(records)]
+        self.dropped["spans"][DESCENDANTS_RULE] += int((families & ~unwanted).sum())
+        records = _without(records, families, "spans")
+
+        changed: dict[str, Mask] = {}
+        for rule in self._policy.drop_span_events:
+            rows = matching(_column(records, "events"), r"\{", _selected(records, rule))
+            records = _edited(records, "events", rows, without_events(rule.events, rule.rule), changed)
+        return self._rewrite("spans", records, changed)
+
+    def logs(self, records: pa.Table) -> pa.Table:
+        records = _prepared("logs", records)
+        unwanted = self._select("logs", records, (_OPENFEATURE_LOGS, *self._policy.drop_logs))
+        attached = as_mask(pc.is_in(records["trace_id"], self._dropped_spans["trace_id"])) & ~unwanted
+        keys = _keys(records.select(["trace_id", "span_id"]).filter(attached), "span_id")
+        attached[attached] = as_mask(pc.is_in(keys, self._dropped_spans["key"]))
+        self.dropped["logs"][ATTACHED_LOGS_RULE] += int(attached.sum())
+        return self._rewrite("logs", _without(records, unwanted | attached, "logs"), {})
+
+    def metrics(self, records: pa.Table) -> pa.Table:
+        records = _prepared("metrics", records)
+        of_dropped_spans = [_series_of(rule) for rule in self._policy.drop_spans if not rule.attributes]
+        rules = (_OPENFEATURE_SERIES, *self._policy.drop_series, *of_dropped_spans)
+        return self._rewrite("metrics", _without(records, self._select("metrics", records, rules), "metrics"), {})
+
+    def forget_spans(self, ended_before: datetime) -> None:
+        self._dropped_spans = self._dropped_spans.filter(pc.field("end") >= pa.scalar(ended_before, TIMESTAMP))
+
+    def _select(self, table: TableName, records: pa.Table, rules: Iterable[Selection]) -> Mask:
+        """The rows that any rule selects, each counted under the first."""
+        unwanted = np.zeros(len(records), dtype=np.bool_)
+        for rule in rules:
+            rows = _selected(records, rule) & ~unwanted
+            self.dropped[table][rule.rule] += int(rows.sum())
+            unwanted |= rows
+        return unwanted
+
+    def _drop_families(self, spans: pa.Table, unwanted: Mask) -> Mask:
+        """The unwanted spans, and all that descend from them or from a span dropped before."""
+        known = self._dropped_spans
+        traces = pa.chunked_array([*spans["trace_id"].filter(unwanted).chunks, *known["trace_id"].chunks], pa.string())
+        related = as_mask(pc.is_in(spans["trace_id"], traces))
+        kin = spans.filter(related)
+        keys, parent_keys = _keys(kin, "span_id"), _keys(kin, "parent_id")
+        doomed = unwanted[related] | as_mask(pc.is_in(parent_keys, known["key"]))
+        parent = pc.index_in(parent_keys, keys).fill_null(-1).to_numpy()
+        ancestor = np.where(parent < 0, np.arange(len(kin)), parent)
+        # Each round looks twice as far up, so a very deep trace is cheap and a cycle of parents ends.
+        for _ in range(len(kin).bit_length()):
+            doomed |= doomed[ancestor]
+            ancestor = ancestor[ancestor]
+        dropped = pa.table([kin["trace_id"], keys, kin["end_time"]], schema=known.schema).filter(doomed)
+        self._dropped_spans = pa.concat_tables([known, dropped])
+        related[related] = doomed
+        return related
+
+    def _rewrite(self, table: TableName, records: pa.Table, changed: dict[str, Mask]) -> pa.Table:
+        editor = self._editor
+        json_edits: dict[str, Callable[[str], Edited]] = {
+            "events": editor.edit_events,
+            "labels": partial(editor.edit_object, sort_keys=True),
+        }
+        for name in text_columns(table):
+            if name in _JSON_COLUMNS:
+                trigger, edit = editor.json_trigger, json_edits.get(name, editor.edit_object)
+            else:
+                trigger, edit = editor.text_trigger, editor.edit_text
+            records = _edited(records, name, holding(_column(records, name), trigger), edit, changed)
+        self.rewritten[table].update({rule: int(rows.sum()) for rule, rows in changed.items()})
+        return records
+
+
+def _column(records: pa.Table, name: str) -> pa.Array:
+    column = records[name]
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
+def _with_column(records: pa.Table, name: str, column: pa.Array) -> pa.Table:
+    return records.set_column(records.schema.get_field_index(name), name, column)
+
+
+def _prepared(table: TableName, records: pa.Table) -> pa.Table:
+    for name in text_columns(table):
+        column = _column(records, name)
+        records = _with_column(records, name, column.cast(pa.string()) if name in ID_COLUMNS else encoded(column))
+    return records
+
+
+def _without(records: pa.Table, unwanted: Mask, table: TableName) -> pa.Table:
+    kept = records.filter(~unwanted) if unwanted.any() else records
+    for name in text_columns(table):
+        if name not in ID_COLUMNS:
+            kept = _with_column(kept, name, compact(_column(kept, name)))
+    return kept
+
+
+def _keys(records: pa.Table, id_column: str) -> pa.ChunkedArray:
+    return pc.binary_join_element_wise(records["trace_id"], records[id_column], "/")
+
+
+def _selected(records: pa.Table, rule: Selection) -> Mask:
+    rows = np.ones(len(records), dtype=np.bool_)
+    for name, patterns in rule.conditions.items():
+        if isinstance(patterns, dict):
+            regexes = [json_member(key, values) for key, values in patterns.items()]
+        else:
+            regexes = [whole_value(patterns)]
+        for regex in regexes:
+            rows = matching(_column(records, name), regex, rows)
+    return rows
+
+
+def _series_of(spans: Spans) -> Series:
+    return Series(rule=spans.rule, service=spans.service, labels={"span_name": spans.name or ("*",)})
+
+
+def _edited(
+    records: pa.Table, name: str, rows: Mask, edit: Callable[[str], Edited], changed: dict[str, Mask]
+) -> pa.Table:
+    """Edits each distinct value of the rows once, and notes in `changed` which rows each rule touched."""
+    if not rows.any():
+        return records
+    column = encoded(_column(records, name))
+    codes, choice = np.unique(column.indices.to_numpy()[rows], return_inverse=True)
+    texts, applied = zip(*map(edit, column.dictionary.take(codes).to_pylist()), strict=True)
+    rules = frozenset().union(*applied)
+    if not rules:
+        return records
+    for rule in rules:
+        touched = changed.setdefault(rule, np.zeros(len(records), dtype=np.bool_))
+        touched[rows] |= np.array([rule in some for some in applied])[choice]
+    return _with_column(records, name, replaced(column, rows, choice, texts))

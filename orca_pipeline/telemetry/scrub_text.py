@@ -1,0 +1,140 @@
+"""The edits that a scrub policy makes to one value, and the search that finds the few values worth editing."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
+from typing import Any
+
+import orjson
+
+from orca_pipeline.telemetry.scrub_policy import PLACEHOLDER, Attributes, Rewrite, ScrubPolicy
+
+OPENFEATURE_RULE = "OpenFeature's standard telemetry"
+REDACTION_RULE = "leftover names"
+REDACTED = "redacted"
+
+Edited = tuple[str, frozenset[str]]
+"""The new text, and the rules that changed it."""
+
+_OPENFEATURE = "feature_flag"
+_REMEMBERED_TEXTS = 4096
+
+
+def wildcards(patterns: Iterable[str], anything: str = ".*") -> str:
+    """An expression, valid in Python and RE2, for any of the policy's patterns."""
+    return "(?:" + "|".join(anything.join(map(re.escape, pattern.split("*"))) for pattern in patterns) + ")"
+
+
+def whole_value(patterns: Iterable[str]) -> str:
+    return f"(?is)^{wildcards(patterns)}$"
+
+
+def json_member(key: str, patterns: Iterable[str]) -> str:
+    """An expression for the text of a flat JSON object whose key has a matching string, number or boolean."""
+    values = wildcards((_json_text(pattern) for pattern in patterns), anything=r'(?:[^"\\]|\\.)*')
+    return rf'(?i)[{{,]\s*"{re.escape(_json_text(key))}"\s*:\s*(?:"{values}"|{values}\s*[,}}])'
+
+
+def any_name(names: Iterable[str]) -> str:
+    """An expression for any of the names, in any letter case, preferring the longest."""
+    return "(?i)" + "|".join(map(re.escape, sorted(names, key=lambda name: (-len(name), name))))
+
+
+def without_events(patterns: Sequence[str], rule: str) -> Callable[[str], Edited]:
+    """An edit of a span's events that drops those with matching names."""
+    unwanted = re.compile(whole_value(patterns))
+
+    def edit(text: str) -> Edited:
+        events = orjson.loads(text)
+        kept = [event for event in events if not unwanted.match(event["name"])]
+        return (text, frozenset()) if len(kept) == len(events) else (orjson.dumps(kept).decode(), frozenset([rule]))
+
+    return edit
+
+
+class TextEditor:
+    def __init__(self, policy: ScrubPolicy, names: Sequence[str]) -> None:
+        attributes = (Attributes(rule=OPENFEATURE_RULE, key=(f"*{_OPENFEATURE}*",)), *policy.drop_attributes)
+        self._unwanted_keys = [(rule.rule, re.compile(whole_value(rule.key))) for rule in attributes]
+        self._renames = policy.rename
+        self._rewrites = [(rewrite.rule, *_substitution(rewrite)) for rewrite in policy.rewrite]
+        if names:
+            self._rewrites.append((REDACTION_RULE, re.compile(any_name(names)), REDACTED))
+        phrases = [
+            *names,
+            *policy.rename,
+            *(_longest(PLACEHOLDER.split(rewrite.text)[::2]) for rewrite in policy.rewrite),
+            *(_longest(key.split("*")) for rule in attributes for key in rule.key),
+        ]
+        quoted = {name: f'"{_json_text(name)}"' for name in policy.rename}
+        self.text_trigger = any_name(phrases)
+        """Found in all plain text that `edit_text` would change."""
+        self.json_trigger = any_name(quoted.get(phrase) or _json_text(phrase) for phrase in phrases)
+        """Found in all JSON that `edit_object` or `edit_events` would change."""
+        self.edit_text = lru_cache(_REMEMBERED_TEXTS)(self._edit_text)
+        self._rule_against = lru_cache(_REMEMBERED_TEXTS)(self._find_rule_against)
+
+    def edit_object(self, text: str, *, sort_keys: bool = False) -> Edited:
+        rules: set[str] = set()
+        edited = self._edit(orjson.loads(text), rules)
+        option = orjson.OPT_SORT_KEYS if sort_keys else None
+        return orjson.dumps(edited, option=option).decode() if rules else text, frozenset(rules)
+
+    def edit_events(self, text: str) -> Edited:
+        events = orjson.loads(text)
+        kept = [event for event in events if not event["name"].lower().startswith(_OPENFEATURE)]
+        rules = {OPENFEATURE_RULE} if len(kept) < len(events) else set()
+        edited = [{field: self._edit(value, rules) for field, value in event.items()} for event in kept]
+        return orjson.dumps(edited).decode() if rules else text, frozenset(rules)
+
+    def _edit(self, value: Any, rules: set[str]) -> Any:
+        if isinstance(value, str):
+            text, applied = self.edit_text(value)
+            rules |= applied
+            return text
+        if isinstance(value, list):
+            return [self._edit(item, rules) for item in value]
+        if isinstance(value, dict):
+            kept = {}
+            for key, item in value.items():
+                if rule := self._rule_against(key):
+                    rules.add(rule)
+                else:
+                    kept[self._edit(key, rules)] = self._edit(item, rules)
+            return kept
+        return value
+
+    def _find_rule_against(self, key: str) -> str | None:
+        return next((rule for rule, unwanted in self._unwanted_keys if unwanted.match(key)), None)
+
+    def _edit_text(self, text: str) -> Edited:
+        rules = set()
+        if text in self._renames:
+            rules.add(f"rename {text}")
+            text = self._renames[text]
+        for rule, phrase, replacement in self._rewrites:
+            text, count = phrase.subn(replacement, text)
+            if count:
+                rules.add(rule)
+        return text, frozenset(rules)
+
+
+def _substitution(rewrite: Rewrite) -> tuple[re.Pattern[str], str]:
+    # Splitting at placeholders puts their names at the odd positions. A bounded word keeps the search linear.
+    phrase = (
+        rf"(?P<{part}>\S{{1,200}})" if index % 2 else re.escape(part)
+        for index, part in enumerate(PLACEHOLDER.split(rewrite.text))
+    )
+    replacement = (
+        rf"\g<{part}>" if index % 2 else part.replace("\\", r"\\")
+        for index, part in enumerate(PLACEHOLDER.split(rewrite.to))
+    )
+    return re.compile("".join(phrase), re.IGNORECASE), "".join(replacement)
+
+
+def _longest(parts: Iterable[str]) -> str:
+    return max(parts, key=len)
+
+
+def _json_text(text: str) -> str:
+    return orjson.dumps(text).decode()[1:-1]

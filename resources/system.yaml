@@ -1,0 +1,51 @@
+# A description of your own system, to copy. Every section is optional.
+# docs/schedules.md explains `faults`, and docs/scrubbing.md explains `scrub`.
+name: ticket-shop
+
+# Services that stand in for users. What they call is the system's entry.
+clients: [load-test]
+
+# By flag, or by the `fault` of an event. An answer may name any listed service and kind; put the best first.
+faults:
+  slowSeatMap:
+    variants: [2sec, 8sec]
+    services: [seats]
+    kinds: [latency]
+    description: Each seat map waits before it is drawn.
+  bookingDbDown:
+    services: [booking, booking-db]
+    kinds: [unreachable, errors]
+    description: The booking service loses its database.
+
+# What would give a fault away. The faults' names and OpenFeature's telemetry go without a rule.
+scrub:
+  drop_spans:
+    - rule: fault injector
+      service: chaos-agent
+  drop_logs:
+    - rule: fault injector
+      service: chaos-agent
+    - rule: admissions
+      service: [seats, booking]
+      body: "Injecting *"
+  drop_series:
+    - rule: fault injector
+      name: chaos_*
+  drop_attributes:
+    - rule: fault headers
+      key: "*x-chaos-*"
+  rename:
+    drawSeatMapSlowly: drawSeatMap
+  rewrite:
+    # The error is the evidence, so reword it and do not drop it.
+    - rule: database error
+      text: simulated outage of {host}
+      to: connection to {host} refused
+
+# The product as its users know it, for wording their complaints.
+features:
+  - name: the seat map
+    action: pick a seat
+    area: booking
+    routes: ["GET /seats/*"]
+    services: [seats]
