@@ -9,8 +9,7 @@ import glob
 import signal
 import sys
 import tempfile
-from collections.abc import Iterator
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 import duckdb
@@ -22,7 +21,7 @@ _Row = tuple[str | None, ...]
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="sql", description=__doc__)
-    parser.add_argument("query", nargs="?", help="one or more statements (default: standard input)")
+    parser.add_argument("query", nargs="?", help="statements, of which the last is printed (default: standard input)")
     parser.add_argument("--format", choices=("table", "csv", "json"), default="table", help="json is one object a line")
     parser.add_argument("--max-rows", type=int, help=f"0 prints all (default: {DEFAULT_MAX_ROWS} for a table, else 0)")
     parser.add_argument("--telemetry", type=Path, default=Path("/app/telemetry"), help="default: %(default)s")
@@ -62,25 +61,23 @@ def _connect(tables: list[Path], spill: str) -> duckdb.DuckDBPyConnection:
 
 
 def _print(result: duckdb.DuckDBPyRelation, style: str, max_rows: int) -> None:
-    # DuckDB turns the values into text, so that every type prints without a further Python package.
+    columns = tuple(result.columns)
+    if columns == ("explain_key", "explain_value"):
+        print(*(plan for _, plan in result.fetchall()), sep="\n")
+        return
+    # DuckDB turns the values into text, so that each type prints as it is written in a query.
     as_text = "to_json(result_row)::VARCHAR" if style == "json" else "COLUMNS(*)::VARCHAR"
-    rows = _fetch(result.query("result_row", f"SELECT {as_text} FROM result_row"))
+    text = result.set_alias("result_row").project(as_text)
+    rows = iter((text.limit(max_rows + 1) if max_rows else text).iter_rows())
     shown = islice(rows, max_rows or None)
     if style == "json":
         sys.stdout.writelines(f"{line}\n" for (line,) in shown)
     elif style == "csv":
-        writer = csv.writer(sys.stdout, lineterminator="\n")
-        writer.writerow(result.columns)
-        writer.writerows(shown)
+        csv.writer(sys.stdout, lineterminator="\n").writerows(chain([columns], shown))
     else:
-        _print_table([tuple(result.columns), *shown])
+        _print_table([columns, *shown])
     if next(rows, None) is not None:
         print(f"Only the first {max_rows} rows are shown; --max-rows 0 prints all.", file=sys.stderr)
-
-
-def _fetch(result: duckdb.DuckDBPyRelation) -> Iterator[_Row]:
-    while batch := result.fetchmany(2048):
-        yield from batch
 
 
 def _print_table(rows: list[_Row]) -> None:

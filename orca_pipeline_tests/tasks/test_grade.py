@@ -1,0 +1,36 @@
+import shutil
+
+import pytest
+
+from orca_pipeline.errors import InputError, RunError
+from orca_pipeline.identity import folder_digest
+from orca_pipeline.tasks.grade import grade, grade_in_detail
+from orca_pipeline_tests.small_revision import folder_of
+
+
+def test_the_oracle_gets_one_and_a_missing_file_zero_on_every_task(small_revision, tmp_path):
+    before = folder_digest(small_revision.path)
+    for record in small_revision.records:
+        task = small_revision.path / record.written.path
+        oracle, missing = grade(task, task / "solution"), grade_in_detail(task, tmp_path)
+        assert oracle["reward"] == 1
+        assert missing.rewards == dict.fromkeys(oracle, 0)
+        assert missing.details["reason"] == "findings.json: the file is missing"
+    assert folder_digest(small_revision.path) == before
+
+
+def test_the_answer_to_another_task_gets_zero(small_revision):
+    incident, control = (folder_of(small_revision, name) for name in ("pay-1_ttd15m", "pay-1_ttd15m_control"))
+    assert grade(incident, control / "solution")["reward"] == 0
+    assert grade(control, incident / "solution")["false_alarm"] == 1
+
+
+def test_what_cannot_be_graded_is_not_a_zero(small_revision, tmp_path):
+    task = shutil.copytree(folder_of(small_revision, "cart-1_ttd15m"), tmp_path / "task")
+    with pytest.raises(InputError, match="twin in private"):
+        grade(folder_of(small_revision, "cart-1_ttd15m", hidden=True), tmp_path)
+    with pytest.raises(InputError, match="not a folder"):
+        grade(task, task / "solution/findings.json")
+    (task / "tests/expected.json").write_text("{")
+    with pytest.raises(RunError, match="JSONDecodeError"):
+        grade(task, task / "solution")
