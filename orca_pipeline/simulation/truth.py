@@ -1,0 +1,66 @@
+"""Which records each incident touched. Only benchmarks and tests may read this; the pipeline never does."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from orca_pipeline.telemetry import sql
+from orca_pipeline.telemetry.schema import SCHEMAS, TIMESTAMP, TableName
+
+METRIC_TRUTH = pa.schema(
+    [*((name, pa.string()) for name in ("incident", "service", "name", "labels", "change")), ("time", TIMESTAMP)],
+    metadata=SCHEMAS["metrics"].metadata,
+)
+
+
+def _extended(table: TableName, *columns: str) -> pa.Schema:
+    return pa.schema([*SCHEMAS[table], *((name, pa.string()) for name in columns)], metadata=SCHEMAS[table].metadata)
+
+
+TRUTH_SCHEMAS: dict[TableName, pa.Schema] = {
+    "spans": _extended("spans", "incident", "change"),
+    "logs": _extended("logs", "incident", "change", "statement"),
+    "metrics": METRIC_TRUTH,
+}
+
+
+@dataclass(frozen=True)
+class Truth:
+    """A recording's `truth/`: `spans/<UTC hour>.parquet`, `logs/<UTC hour>.parquet` and `metrics.parquet`."""
+
+    root: Path
+
+    def files(self, table: TableName) -> list[Path]:
+        return sorted(self.root.glob("metrics.parquet" if table == "metrics" else f"{table}/*.parquet"))
+
+    def read(self, table: TableName) -> pa.Table:
+        return pa.concat_tables([TRUTH_SCHEMAS[table].empty_table(), *map(pq.read_table, self.files(table))])
+
+    def connect(self) -> sql.Connection:
+        """A new connection with the views `spans`, `logs` and `metrics`."""
+        connection = sql.connect()
+        for table, schema in TRUTH_SCHEMAS.items():
+            if files := self.files(table):
+                connection.read_parquet(list(map(str, files)), hive_partitioning=False).create_view(table)
+            else:
+                connection.register(table, schema.empty_table())
+        return connection
+
+    def write_hour(self, table: TableName, hour: datetime, records: pa.Table) -> None:
+        if records.num_rows:
+            _write(table, records, self.root / table / f"{hour.astimezone(UTC):%Y-%m-%dT%H}.parquet")
+
+    def write_metrics(self, series: pa.Table) -> None:
+        order = [(column, "ascending") for column in ("incident", "name", "labels")]
+        _write("metrics", series.sort_by(order), self.root / "metrics.parquet")
+
+
+def _write(table: TableName, records: pa.Table, file: Path) -> None:
+    file.parent.mkdir(parents=True, exist_ok=True)
+    with pq.ParquetWriter(file, TRUTH_SCHEMAS[table], compression="zstd") as writer:
+        # In parts, because plain text takes several times the room of the dictionaries.
+        for start in range(0, records.num_rows, 50_000):
+            writer.write_table(records.slice(start, 50_000).cast(TRUTH_SCHEMAS[table]))
