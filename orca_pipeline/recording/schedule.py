@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from orca_pipeline.documents import Model, Stored, read_document, validate
 from orca_pipeline.errors import InputError
@@ -91,17 +91,13 @@ class Problem(NamedTuple):
         return f"{self.place}: {self.cause}"
 
 
-def _days_needed(fields: dict[str, Any]) -> int:
-    return max((event.day for event in fields.get("schedule", ()) if 1 <= event.day <= MAX_DAYS), default=1)
-
-
 class Schedule(Stored):
     description: str = ""
     time_zone: str = "America/New_York"
     start_date: date = date(2026, 4, 19)
     schedule: tuple[ScheduleEvent, ...] = Field(max_length=MAX_EVENTS)
     """The events, in any order."""
-    days: int = Field(default_factory=_days_needed, ge=1, le=MAX_DAYS)
+    days: int = Field(default=None, validate_default=True, ge=1, le=MAX_DAYS)
     """The length; by default, to the end of the last event's day."""
 
     @model_validator(mode="before")
@@ -123,6 +119,12 @@ class Schedule(Stored):
         if not 1971 <= start.year <= 2200:
             raise ValueError(f"{start} is not between 1971 and 2200")
         return start
+
+    @field_validator("days", mode="before")
+    @classmethod
+    def _days_needed(cls, given: object, info: ValidationInfo) -> object:
+        days = (event.day for event in info.data.get("schedule", ()) if 1 <= event.day <= MAX_DAYS)
+        return max(days, default=1) if given is None else given
 
     @property
     def period(self) -> Period:

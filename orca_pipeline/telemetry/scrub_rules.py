@@ -119,7 +119,7 @@ class Scrubber:
             "events": editor.edit_events,
             "labels": partial(editor.edit_object, sort_keys=True),
         }
-        for name in text_columns(table):
+        for name in _text_in(table, records):
             if name in _JSON_COLUMNS:
                 trigger, edit = editor.json_trigger, json_edits.get(name, editor.edit_object)
             else:
@@ -127,6 +127,10 @@ class Scrubber:
             records = _edited(records, name, holding(_column(records, name), trigger), edit, changed)
         self.rewritten[table].update({rule: int(rows.sum()) for rule, rows in changed.items()})
         return records
+
+
+def _text_in(table: TableName, records: pa.Table) -> list[str]:
+    return [name for name in text_columns(table) if name in records.column_names]
 
 
 def _column(records: pa.Table, name: str) -> pa.Array:
@@ -139,7 +143,7 @@ def _with_column(records: pa.Table, name: str, column: pa.Array) -> pa.Table:
 
 
 def _prepared(table: TableName, records: pa.Table) -> pa.Table:
-    for name in text_columns(table):
+    for name in _text_in(table, records):
         column = _column(records, name)
         records = _with_column(records, name, column.cast(pa.string()) if name in ID_COLUMNS else encoded(column))
     return records
@@ -147,7 +151,7 @@ def _prepared(table: TableName, records: pa.Table) -> pa.Table:
 
 def _without(records: pa.Table, unwanted: Mask, table: TableName) -> pa.Table:
     kept = records.filter(~unwanted) if unwanted.any() else records
-    for name in text_columns(table):
+    for name in _text_in(table, records):
         if name not in ID_COLUMNS:
             kept = _with_column(kept, name, compact(_column(kept, name)))
     return kept

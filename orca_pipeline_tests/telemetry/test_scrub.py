@@ -241,6 +241,11 @@ def test_extra_columns_pass_through():
     assert kept.select(["body", "fault"]).to_pylist() == [{"body": "redacted", "fault": "adFailure"}]
 
 
+def test_columns_that_no_rule_needs_may_be_absent():
+    series = arrow("metrics", [sample("up", service="flagd"), sample("up")]).drop_columns(["type", "value"])
+    assert scrub_records("metrics", series, DEMO.scrub, NAMES) == series.slice(1)
+
+
 def test_find_names_searches_every_text_column_within_a_period(tmp_path):
     raw = store(
         tmp_path,
