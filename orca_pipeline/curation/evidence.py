@@ -68,7 +68,9 @@ class Item(Model):
     described_by: Origin = "rule"
     onset: Instant
     strength: float
-    """Minus the base-10 logarithm of the chance of seeing this in fault-free time."""
+    """For traces and logs, minus log10 of the p-value. For a metric, its move in multiples of its fault-free reach."""
+    at_source: bool = False
+    """Whether the change starts here, and is not passed on from another one in the same traces."""
     query_template: str
     """SQL that takes $baseline_start, $baseline_end, $start and $end, and returns `baseline` and `observed`."""
     query: str

@@ -1,0 +1,123 @@
+"""Puts an incident's findings together: accepted or rejected, in order of importance, and measured as time passes."""
+
+from collections.abc import Sequence
+from datetime import timedelta
+
+from orca_pipeline.curation.evidence import LAYERS, Checkpoint, Evidence, Findings, Item, Symptom, Window
+from orca_pipeline.curation.families import Families
+from orca_pipeline.curation.measuring import Bench, Figures, shows
+from orca_pipeline.curation.metric_detection import is_decisive
+from orca_pipeline.curation.rubric import leading_items
+from orca_pipeline.curation.signals import Signals
+from orca_pipeline.curation.suspects import rank_suspects
+from orca_pipeline.periods import Period
+from orca_pipeline.recording.events import Incident
+from orca_pipeline.telemetry.schema import TABLES
+
+_CHECKPOINT_MINUTES = (1, 2, 3, 5, 10, 15, 30, 60, 120, 240, 480, 960)
+_PART_SHOWN = 0.2
+_SUSPECTS_EXPECTED = 3
+
+
+def assemble_evidence(
+    signals: Signals, incident: Incident, findings: Sequence[Findings], families: Families
+) -> Evidence:
+    labels = {
+        item_id: {"layer": family.layer, "labelled_by": family.labelled_by}
+        for family in families.families
+        for item_id in family.items
+    }
+    items = [item.model_copy(update=labels.get(item.id)) for found in findings for item in found.items]
+    items.sort(
+        key=lambda item: (item.attribution != "signal", LAYERS.index(item.layer), not item.at_source, -item.strength)
+    )
+    symptoms = tuple(symptom for found in findings for symptom in found.symptoms)
+    excluded = tuple(item for found in findings for item in found.excluded)
+    suspects = rank_suspects(items)
+    accepted = any(_can_carry(item) for item in items)
+    warnings = []
+    likeliest = [suspect.service for suspect in suspects[:_SUSPECTS_EXPECTED]]
+    if accepted and incident.services and not set(incident.services) & set(likeliest):
+        warnings.append(f"the evidence points to {', '.join(likeliest)}, not to the declared {incident.services[0]}")
+    own = sum(item.attribution == "signal" for item in items)
+    return Evidence(
+        incident=incident,
+        source=signals.recording.info.source,
+        status="accepted" if accepted else "rejected",
+        reason=f"{own} measured changes are this incident's own"
+        if accepted
+        else _why_rejected(signals, incident, findings),
+        items=tuple(items),
+        excluded=excluded,
+        symptoms=symptoms if accepted else (),
+        suspects=suspects,
+        description=_describe(incident, items, symptoms) if accepted else "",
+        mechanism=_mechanism(incident, items, symptoms) if accepted else "No effect of this fault was measured.",
+        warnings=tuple(warnings),
+        checkpoints=_checkpoints(signals.bench(incident), leading_items(items)) if accepted else (),
+    )
+
+
+def _can_carry(item: Item) -> bool:
+    if item.attribution != "signal":
+        return False
+    return item.signal != "metric" or item.labelled_by == "override" or is_decisive(item.change, item.strength)
+
+
+def _why_rejected(signals: Signals, incident: Incident, findings: Sequence[Findings]) -> str:
+    timeline = signals.timeline(incident)
+    recorded = [table for table in TABLES if timeline.recorded(table, incident.period)]
+    if not recorded:
+        return "no evidence: no telemetry was recorded during the incident"
+    if not any(timeline.fault_free(table) for table in recorded):
+        return "no evidence: the recording has no fault-free time to compare with"
+    attributions = {item.attribution for found in findings for item in found.items}
+    if "signal" in attributions:
+        return "too little evidence: only metrics moved, and none rose far enough to stand alone"
+    if "shared" in attributions:
+        return "no evidence of its own: all that changed is shared with an overlapping incident"
+    tested = sum(found.tested for found in findings)
+    return f"no evidence: the fault left no trace in spans, logs or metrics ({tested:,} patterns and series measured)"
+
+
+def _describe(incident: Incident, items: Sequence[Item], symptoms: Sequence[Symptom]) -> str:
+    setting = f" ({incident.variant})" if incident.variant not in ("", "on") else ""
+    place = f" in {incident.services[0]}" if incident.services else ""
+    noticed = symptoms[0].description if symptoms else "No request from a user was measurably affected."
+    return f"The fault {incident.fault}{setting}{place}. {items[0].description} {noticed}"
+
+
+def _mechanism(incident: Incident, items: Sequence[Item], symptoms: Sequence[Symptom]) -> str:
+    own = [item for item in items if item.attribution == "signal"]
+    steps = {
+        "At the fault": [item.description for item in own if item.layer == "root_cause"],
+        "Further out": [item.description for item in own if item.layer in ("propagation", "symptom")],
+        "For users": [symptom.description for symptom in symptoms],
+    }
+    lines = [f"- **{step}:** {' '.join(list(dict.fromkeys(texts))[:3])}" for step, texts in steps.items() if texts]
+    return "\n".join([f"What was measured while {incident.fault} was on, from the fault outwards:", "", *lines])
+
+
+def _checkpoints(bench: Bench, items: Sequence[Item]) -> tuple[Checkpoint, ...]:
+    start, end = bench.observed
+    moments = [moment for minutes in _CHECKPOINT_MINUTES if (moment := start + timedelta(minutes=minutes)) < end]
+    checkpoints = []
+    for moment in moments:
+        figures = {}
+        for item in items:
+            if item.onset < moment:
+                measured = bench.measure(
+                    item.query_template, Window(baseline=item.window.baseline, observed=Period(start, moment))
+                )
+                if _is_showing(item, measured):
+                    figures[item.id] = measured
+        checkpoints.append(Checkpoint(at=moment, figures=figures))
+    return (*checkpoints, Checkpoint(at=end, figures={item.id: (item.baseline, item.observed) for item in items}))
+
+
+def _is_showing(item: Item, figures: Figures) -> bool:
+    """Early figures count once they have made a fair part of the whole move, and so are more than noise."""
+    usual = item.baseline or 0
+    return shows(item.change, figures) and abs((figures[1] or 0) - usual) >= _PART_SHOWN * abs(
+        (item.observed or 0) - usual
+    )

@@ -1,0 +1,96 @@
+"""Spans and logs as narrow columns of numbers, a few hours at a time, with every trace whole in one batch."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from orca_pipeline.curation import templates
+from orca_pipeline.periods import to_micros
+from orca_pipeline.telemetry import sql
+from orca_pipeline.telemetry.schema import TableName
+from orca_pipeline.telemetry.store import HOUR, Telemetry, hour_of
+
+_RECORDS_IN_A_BATCH = 700_000
+_TRACE_MAY_GO_ON_US = 15 * 60 * 10**6
+_MOST_OPERATIONS_OF_A_SERVICE = 300
+
+# A span can fail with no status text and give the reason in its exception event.
+ERROR_TEXT = (
+    "CASE WHEN status_message <> '' THEN status_message "
+    """ELSE coalesce(json_extract_string(events, '$[*].attributes."exception.message"')[1], '') END"""
+)
+
+
+@dataclass(frozen=True)
+class Batch:
+    spans: pa.Table
+    logs: pa.Table
+
+
+def read_batches(telemetry: Telemetry) -> Iterator[Batch]:
+    with telemetry.connect() as connection:
+        queries = {"spans": _span_columns(connection), "logs": _LOG_COLUMNS}
+        held: dict[TableName, pa.Table] = {}
+        groups = _group_hours(telemetry)
+        for hours in groups:
+            tables: dict[TableName, pa.Table] = {}
+            for table in ("spans", "logs"):
+                files = [sql.literal(file) for file in telemetry.files(table) if hour_of(file) in hours]
+                source = f"read_parquet([{', '.join(files)}])" if files else f"(SELECT * FROM {table} LIMIT 0)"
+                fresh = connection.execute(f"SELECT {queries[table]} FROM {source}").to_arrow_table()
+                tables[table] = pa.concat_tables([held[table], fresh]) if held else fresh
+            if hours is not groups[-1]:
+                held = _hold_back_open_traces(tables, to_micros(max(hours) + HOUR) - _TRACE_MAY_GO_ON_US)
+            yield Batch(tables["spans"].combine_chunks(), tables["logs"].combine_chunks())
+
+
+def _hold_back_open_traces(tables: dict[TableName, pa.Table], since_us: int) -> dict[TableName, pa.Table]:
+    spans = tables["spans"]
+    recent = spans.filter(pc.greater_equal(spans["end_us"], since_us))
+    open_traces = np.union1d(recent["trace"].to_numpy(), recent["linked_trace"].to_numpy())
+    open_traces = open_traces[open_traces != 0]
+    held = {}
+    for name, table in list(tables.items()):
+        is_open = np.isin(table["trace"].to_numpy(), open_traces)
+        held[name], tables[name] = table.filter(is_open), table.filter(~is_open)
+    return held
+
+
+def _group_hours(telemetry: Telemetry) -> list[set[datetime]]:
+    groups: list[set[datetime]] = [set()]
+    records = 0
+    for file in sorted(telemetry.files("spans") + telemetry.files("logs"), key=hour_of):
+        if records >= _RECORDS_IN_A_BATCH and hour_of(file) not in groups[-1]:
+            groups.append(set())
+            records = 0
+        groups[-1].add(hour_of(file))
+        records += pq.read_metadata(file).num_rows
+    return groups
+
+
+def _span_columns(connection: sql.Connection) -> str:
+    # A service that puts ids into its span names would otherwise have an operation for each request.
+    crowded = connection.execute(
+        f"SELECT service FROM spans GROUP BY service HAVING count(DISTINCT name) > {_MOST_OPERATIONS_OF_A_SERVICE}"
+    ).fetchall()
+    name = "name"
+    if crowded:
+        services = ", ".join(sql.literal(service) for (service,) in crowded)
+        name = f"CASE WHEN service IN ({services}) THEN {templates.masked('name')} ELSE name END"
+    return f"""
+        epoch_us(time) AS start_us, epoch_us(end_time) AS end_us, service, {name} AS name, trace_id,
+        hash(trace_id) AS trace, hash(trace_id || span_id) AS span, hash(trace_id || parent_id) AS parent,
+        CASE WHEN parent_id = '' AND links <> '[]' THEN hash(links ->> '$[0].trace_id') ELSE 0 END AS linked_trace,
+        kind IN ('server', 'unspecified') AS serves, status = 'error' AS failed,
+        CASE WHEN status = 'error' THEN {templates.masked(f"({ERROR_TEXT})")} ELSE '' END AS message"""
+
+
+_LOG_COLUMNS = f"""
+    epoch_us(time) AS time_us, service, severity, {templates.masked("body")} AS text,
+    {templates.http_status("body")} AS status,
+    CASE WHEN trace_id = '' THEN 0 ELSE hash(trace_id) END AS trace, hash(trace_id || span_id) AS span"""

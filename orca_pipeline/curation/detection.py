@@ -1,0 +1,311 @@
+"""Which probes changed during an incident, whose doing each change is, and when it began."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import cached_property
+
+import numpy as np
+
+from orca_pipeline.curation import statistics
+from orca_pipeline.curation.evidence import Attribution
+from orca_pipeline.curation.probes import Probe
+from orca_pipeline.curation.span_tree import Flags, Floats, Ints
+from orca_pipeline.curation.streams import Streams, in_micros
+from orca_pipeline.curation.timeline import Timeline, segments
+from orca_pipeline.periods import Period, clip, from_micros
+from orca_pipeline.recording.events import Incident
+
+FALSE_DISCOVERY_RATE = 0.005
+_WORTH_A_LOOK = 2.0
+_LEAST_ODDS_RATIO = 3
+_LEAST_RATE_RATIO = 1.5
+_LONGEST_BURST = timedelta(minutes=10)
+_LEAD_UP = timedelta(minutes=15)
+_NOVELTY_RISK = 0.01
+_NEEDED_DEVIANCE = 15
+_MOSTLY = 0.9
+_MOST_EPISODES_FOLLOWED = 300
+
+
+@dataclass
+class Verdict:
+    probe: Probe
+    attribution: Attribution
+    reason: str
+    strength: float
+    share: float
+    """Hits among the exposed episodes during the incident."""
+    usual_share: float
+    episodes: Ints
+    """The hits from the onset on; for a falling rate, the traffic from then."""
+
+    @property
+    def is_traced(self) -> bool:
+        return self.reason == _IN_FAILED_EPISODES
+
+
+class ProbeSet:
+    """A recording's probes as arrays."""
+
+    def __init__(self, probes: Sequence[Probe], streams: Streams) -> None:
+        self.probes = probes
+        self.streams = streams
+        self.hits = np.array([probe.hits for probe in probes], dtype=np.int64)
+        self.exposed = np.array([probe.exposed for probe in probes], dtype=np.int64)
+        self.kind = np.array([probe.kind for probe in probes], dtype=str)
+        self.is_rate = np.isin(self.kind, ("rate_up", "rate_down"))
+        source_of = {probe.failure: index for index, probe in enumerate(probes) if probe.starts_failure}
+        self.source = np.array(
+            [source_of.get(probe.failure, index) for index, probe in enumerate(probes)], dtype=np.int64
+        )
+        """For an error that climbed, the probe of the deepest failing span; for any other probe, itself."""
+        self.is_alarming = np.array([probe.starts_failure or _is_error_log(probe) for probe in probes], dtype=bool)
+
+    def count(self, which: Ints, edges_us: Ints) -> tuple[Floats, Floats]:
+        """Hits and exposed episodes, with a column for each pair of edges."""
+        hits = self.streams.count(self.hits[which], edges_us).astype(float)
+        exposed = self.streams.count(self.exposed[which], edges_us).astype(float)
+        falling, is_rate = (self.kind[which] == "rate_down")[:, None], self.is_rate[which][:, None]
+        return np.where(falling, exposed, hits), np.where(is_rate, hits + exposed, exposed)
+
+    def total(self, which: Ints, periods: Sequence[Period]) -> tuple[Floats, Floats]:
+        hits, exposed = self.count(which, in_micros(periods))
+        return hits.sum(axis=1), exposed.sum(axis=1)
+
+    def trials(self, index: int, period: Period) -> tuple[Ints, Flags]:
+        """The exposed episodes of a period, and which of them were hits."""
+        probe = self.probes[index]
+        hits, exposed = self.streams.episodes(probe.hits, period), self.streams.episodes(probe.exposed, period)
+        episodes = np.union1d(hits, exposed) if self.is_rate[index] else exposed
+        return episodes, np.isin(episodes, hits) != (probe.kind == "rate_down")
+
+
+def _is_error_log(probe: Probe) -> bool:
+    return probe.kind in ("more", "rate_up") and probe.pattern.severity in ("ERROR", "FATAL")
+
+
+class Detection:
+    def __init__(self, probes: ProbeSet, timeline: Timeline, incident: Incident) -> None:
+        self.probes = probes
+        self.timeline = timeline
+        self.incident = incident
+        table = timeline.episode_table
+        self.fault_free = timeline.fault_free(table)
+        self.recorded = timeline.recorded(table, incident.period)
+        self.every = np.arange(len(probes.probes))
+        self.hits, self.exposed = probes.total(self.every, self.recorded)
+        self.usual_hits, self.usual_exposed = probes.total(self.every, self.fault_free)
+        self.usual_rate = (self.usual_hits + 0.5) / (self.usual_exposed + 1)
+        self.dispersion = np.ones(len(self.every))
+        self.verdicts: dict[int, Verdict] = {}
+
+    def run(self) -> list[Verdict]:
+        if not self.recorded or not self.fault_free:
+            return []
+        strength = self._surprise(self.every, self.hits, self.exposed)
+        is_own_source = self.probes.source == self.every
+        candidates = np.flatnonzero((strength >= _WORTH_A_LOOK) & self._is_large() & is_own_source)
+        self.dispersion[candidates] = statistics.dispersion(*self.probes.count(candidates, self._fault_free_windows))
+        strength[np.setdiff1d(self.every, candidates)] = 0
+        strength[candidates] = self._surprise(candidates, self.hits[candidates], self.exposed[candidates])
+        discovered = statistics.discoveries(strength, FALSE_DISCOVERY_RATE)
+        for index in candidates.tolist():
+            attribution, reason = self._judge(index, bool(discovered[index]))
+            self._record(index, attribution, reason, float(strength[index]))
+        self._weigh_against_rivals()
+        self._follow_errors_up()
+        self._follow_failed_episodes()
+        return list(self.verdicts.values())
+
+    def _surprise(self, which: Ints, hits: Floats, exposed: Floats) -> Floats:
+        counts = (hits, exposed, self.usual_hits[which], self.usual_exposed[which])
+        return statistics.surprise(*(count / self.dispersion[which] for count in counts))
+
+    def _is_large(self) -> Flags:
+        odds = (self.hits + 0.1) / (self.exposed - self.hits + 0.1)
+        usual_odds = self.usual_hits / (self.usual_exposed - self.usual_hits + 0.1)
+        large = odds >= np.where(self.probes.is_rate, _LEAST_RATE_RATIO, _LEAST_ODDS_RATIO) * usual_odds
+        # A pattern's share also moves when all the rest of the traffic does, so its own pace must have changed too.
+        baseline = self.timeline.baseline(self.timeline.episode_table, self.incident) or self.fault_free[0]
+        before = (
+            self.probes.streams.count(self.probes.hits, in_micros([baseline]))[:, 0] / baseline.length.total_seconds()
+        )
+        pace = self.probes.streams.count(self.probes.hits, in_micros(self.recorded)).sum(axis=1) / _seconds(
+            self.recorded
+        )
+        large &= (self.probes.kind != "rate_up") | (pace >= _LEAST_RATE_RATIO * before)
+        return np.asarray(large & ((self.probes.kind != "rate_down") | (pace * _LEAST_RATE_RATIO <= before)))
+
+    @cached_property
+    def _fault_free_windows(self) -> Ints:
+        """Fault-free time in windows as long as the incident, or shorter where that would give too few."""
+        length_us = max(int(min(_seconds(self.recorded), _seconds(self.fault_free) / 6) * 10**6), 1)
+        length_us = max(length_us, int(_seconds(self.fault_free) * 10**6) // 500)
+        windows = []
+        for start, end in in_micros(self.fault_free):
+            edges = np.append(np.arange(start, end, length_us), end)
+            windows.append(np.column_stack([edges[:-1], edges[1:]]))
+        return np.concatenate(windows)
+
+    @cached_property
+    def _novelty_risk(self) -> float:
+        """Good and Turing's estimate of the chance that a window with no fault shows an error seen nowhere else."""
+        seen = self.probes.count(np.flatnonzero(self.probes.is_alarming), self._fault_free_windows)[0] > 0
+        windows_with_a_novelty = seen[seen.sum(axis=1) == 1].any(axis=0).sum()
+        return (
+            float(windows_with_a_novelty + 1) * _seconds(self.recorded) / _seconds([*self.fault_free, *self.recorded])
+        )
+
+    def _judge(self, index: int, discovered: bool) -> tuple[Attribution, str]:
+        is_novel = self.probes.is_alarming[index] and self.usual_hits[index] == 0
+        if is_novel and self._novelty_risk <= _NOVELTY_RISK:
+            return "signal", "an error that fault-free time never shows, in a system where new errors are rare"
+        if not discovered and not (is_novel and self._recurs(index)):
+            return "background", "within what chance and this pattern's usual swings explain"
+        if not self._outlasts_its_worst_burst(index):
+            return "background", "one short burst, as from a restart, and not a lasting change"
+        if self._began_earlier(index):
+            return "pre_incident", "already there before the incident began"
+        return "signal", "changed against fault-free time while this incident was on"
+
+    def _recurs(self, index: int) -> bool:
+        episodes, is_hit = self.probes.trials(index, self.incident.period)
+        pauses = np.diff(self.probes.streams.time_us[episodes[is_hit]]) > self._burst_us
+        share_of_time = _seconds(self.recorded) / _seconds([*self.fault_free, *self.recorded])
+        return bool(self._novelty_risk * share_of_time ** pauses.sum() <= _NOVELTY_RISK / 4)
+
+    @cached_property
+    def _burst_us(self) -> int:
+        return int(min(_LONGEST_BURST.total_seconds(), _seconds(self.recorded) / 4) * 10**6)
+
+    def _outlasts_its_worst_burst(self, index: int) -> bool:
+        episodes, is_hit = self.probes.trials(index, self.incident.period)
+        times = self.probes.streams.time_us[episodes]
+        excess = np.concatenate([[0], np.cumsum(is_hit - self.usual_rate[index])])
+        ends = np.searchsorted(times, times + self._burst_us)
+        worst = int(np.argmax(excess[ends] - excess[:-1]))
+        rest = np.delete(is_hit, slice(worst, ends[worst]))
+        return bool(self._surprise(np.array([index]), rest.sum(), np.float64(len(rest)))[0] >= 1.5)
+
+    def _began_earlier(self, index: int) -> bool:
+        start = self.incident.start
+        # The last minute is left out, since declared times are often that loose.
+        lead_up = clip(self.fault_free, Period(start - _LEAD_UP, start - timedelta(minutes=1)))
+        (hits,), (exposed,) = self.probes.total(np.array([index]), lead_up)
+        if not exposed or hits / exposed < (self.hits[index] / self.exposed[index] + self.usual_rate[index]) / 2:
+            return False
+        elsewhere = (self.usual_hits[index] - hits, self.usual_exposed[index] - exposed)
+        return bool(statistics.surprise(hits, exposed, *elsewhere) >= 3)
+
+    def _record(
+        self, index: int, attribution: Attribution, reason: str, strength: float, hits: Ints | None = None
+    ) -> None:
+        if hits is None:
+            episodes, is_hit = self.probes.trials(index, self.incident.period)
+            onset = statistics.first_changed(is_hit, self.usual_rate[index])
+            hits = episodes[onset:][is_hit[onset:]]
+        self.verdicts[index] = Verdict(
+            probe=self.probes.probes[index],
+            attribution=attribution,
+            reason=reason,
+            strength=strength,
+            share=float(self.hits[index] / self.exposed[index]),
+            usual_share=float(self.usual_hits[index] / max(self.usual_exposed[index], 1)),
+            episodes=hits,
+        )
+
+    def _own(self) -> list[int]:
+        return [index for index, verdict in self.verdicts.items() if verdict.attribution == "signal"]
+
+    def _weigh_against_rivals(self) -> None:
+        """An incident owns a change only if the other incidents' on and off edges cannot account for it."""
+        group, which = self.timeline.entangled(self.incident), np.array(self._own(), dtype=np.int64)
+        if len(group) == 1 or not len(which):
+            return
+        stretches = segments(group)
+        active = np.array([[member.period.covers(stretch) for stretch in stretches] for member in group])
+        hits, exposed = self.probes.count(which, in_micros(stretches))
+        usual_rate = self.usual_rate[which]
+        fit = statistics.fit_causes(hits, exposed, usual_rate, active)[1]
+
+        def is_needed(member: Incident) -> Flags:
+            without = statistics.fit_causes(hits, exposed, usual_rate, np.delete(active, group.index(member), axis=0))[
+                1
+            ]
+            return 2 * (fit - without) / self.dispersion[which] >= _NEEDED_DEVIANCE
+
+        rivals = self.timeline.rivals(self.incident)
+        needed = {member.id: is_needed(member) for member in (self.incident, *rivals)}
+        for row in np.flatnonzero(~needed[self.incident.id]).tolist():
+            verdict = self.verdicts[int(which[row])]
+            if owners := [rival.id for rival in rivals if needed[rival.id][row]]:
+                verdict.attribution, verdict.reason = "other_incident", f"follows the edges of {', '.join(owners)}"
+            else:
+                verdict.attribution = "shared"
+                verdict.reason = f"the edges do not tell this incident from {', '.join(rival.id for rival in rivals)}"
+
+    def _follow_errors_up(self) -> None:
+        """An error that climbed to a caller belongs to whoever its deepest failing span belongs to."""
+        for index in np.flatnonzero((self.probes.source != self.every) & (self.hits > 0)).tolist():
+            source = self.verdicts.get(int(self.probes.source[index]))
+            if source and source.attribution in ("signal", "shared"):
+                hits = self.probes.streams.episodes(self.probes.probes[index].hits, self.incident.period)
+                own = float(self._surprise(np.array([index]), self.hits[index], self.exposed[index])[0])
+                if len(hits := np.intersect1d(hits, source.episodes)) and (own >= _WORTH_A_LOOK or _is_pure(source)):
+                    self._record(
+                        index,
+                        source.attribution,
+                        "climbed from the deepest failing span",
+                        min(own, source.strength),
+                        hits,
+                    )
+
+    def _follow_failed_episodes(self) -> None:
+        """What is amiss in nearly all the episodes that the incident's errors struck, and seldom in others, is its doing.
+
+        This finds the steps that a rare error cuts off, which are too few to show in the incident's time as a whole.
+        """
+        streams = self.probes.streams
+        eligible = np.flatnonzero(
+            np.isin(self.probes.kind, ("fewer", "more", "slow", "request_slow")) & (self.hits > 0)
+        )
+        for source in [self.verdicts[index] for index in self._own() if self.probes.probes[index].starts_failure]:
+            if not _is_pure(source) or not len(eligible):
+                continue
+            struck = source.episodes[:_MOST_EPISODES_FOLLOWED]
+            until = Period(self.incident.start, from_micros(streams.time_us[struck[-1]] + 1))
+            until = self.incident.period if len(struck) == len(source.episodes) else until
+            hits = streams.count_among(self.probes.hits[eligible], struck)
+            exposed = streams.count_among(self.probes.exposed[eligible], struck)
+            all_hits, all_exposed = self.probes.total(eligible, [until])
+            other_rate = np.maximum((all_hits - hits) / np.maximum(all_exposed - exposed, 1), self.usual_rate[eligible])
+            strength = statistics.surprise(hits, exposed, other_rate * 10**4, 10**4)
+            for row in np.flatnonzero((strength >= _WORTH_A_LOOK) & (hits >= exposed / 2)).tolist():
+                index = int(eligible[row])
+                earlier = self.verdicts.get(index)
+                # A rival's additions ride along in episodes that got that far; only steps cut off are the error's doing.
+                if earlier and earlier.attribution == "other_incident" and earlier.probe.kind != "fewer":
+                    continue
+                own = np.intersect1d(
+                    streams.episodes(int(self.probes.hits[index]), self.incident.period), source.episodes
+                )
+                if earlier and earlier.attribution == "signal":
+                    if earlier.is_traced:
+                        earlier.episodes = np.union1d(earlier.episodes, own)
+                    elif hits[row] >= _MOSTLY * exposed[row]:
+                        earlier.episodes, earlier.reason = own, _IN_FAILED_EPISODES
+                elif hits[row] >= _MOSTLY * exposed[row] or strength[row] >= 2 * _WORTH_A_LOOK:
+                    self._record(index, "signal", _IN_FAILED_EPISODES, min(float(strength[row]), source.strength), own)
+
+
+_IN_FAILED_EPISODES = "found in the very traces that this incident's errors struck"
+
+
+def _is_pure(verdict: Verdict) -> bool:
+    """Whether nearly all of its hits are beyond the usual ones."""
+    return verdict.usual_share <= (1 - _MOSTLY) * verdict.share
+
+
+def _seconds(periods: Sequence[Period]) -> float:
+    return sum(period.length.total_seconds() for period in periods)

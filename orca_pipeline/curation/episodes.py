@@ -1,0 +1,277 @@
+"""Telemetry as episodes, and what each one holds.
+
+An episode is a trace with its logs and the traces that link back to it, or a log record that belongs to no trace.
+Episodes are close to independent of each other where spans are not, so they are what curation counts.
+"""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection, Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Generic, NamedTuple, TypeVar
+
+import numpy as np
+import pyarrow as pa
+from scipy import sparse
+
+from orca_pipeline.curation import templates
+from orca_pipeline.curation.batches import Batch, read_batches
+from orca_pipeline.curation.span_tree import NONE, Flags, Floats, Ints, SpanTree, positions_of
+from orca_pipeline.curation.streams import in_micros
+from orca_pipeline.periods import Period
+from orca_pipeline.telemetry.store import Telemetry
+
+_NAMES_A_ROUTE = re.compile(r"/(?!\*$)")
+_TICK_US = 10**6
+
+Key = TypeVar("Key", bound=Hashable)
+
+
+class Pattern(NamedTuple):
+    """An operation, or a log template."""
+
+    service: str
+    text: str
+    is_log: bool = False
+    severity: str = ""
+
+
+class Failure(NamedTuple):
+    """The deepest failing span of a chain of errors."""
+
+    operation: Pattern
+    message: str
+
+
+@dataclass
+class Tally(Generic[Key]):
+    """A sparse table with a row for each episode and a column for each key."""
+
+    keys: dict[Key, int] = field(default_factory=dict)
+    _parts: list[sparse.csr_array] = field(default_factory=list)
+
+    def add(self, episodes: int, rows: Ints, codes: Ints, keys: list[Key], values: Floats | None = None) -> None:
+        """Appends a batch's episodes: how often each has each key, or the mean of the values that it has for it."""
+        columns = np.array([self.keys.setdefault(key, len(self.keys)) for key in keys], dtype=np.int32)[codes]
+        cells, shape = (rows.astype(np.int32), columns), (episodes, len(self.keys))
+        part = sparse.csr_array((np.ones(len(rows), np.float32), cells), shape)
+        if values is not None:
+            # One microsecond keeps a zero from reading as an empty cell.
+            part.data = sparse.csr_array(((values + 1).astype(np.float32), cells), shape).data / part.data
+        self._parts.append(part)
+
+    def finish(self, order: Ints) -> "Table[Key]":
+        for part in self._parts:
+            part.resize((part.shape[0], len(self.keys)))
+        whole = sparse.vstack(self._parts, format="csr")
+        whole.resize((len(order), len(self.keys)))
+        self._parts.clear()
+        return Table(list(self.keys), whole[order].tocsc())
+
+
+@dataclass(frozen=True)
+class Table(Generic[Key]):
+    keys: list[Key]
+    cells: sparse.csc_array
+
+    def column(self, index: int) -> tuple[Ints, Floats]:
+        """The episodes that have a key, in time order, and their values."""
+        span = slice(self.cells.indptr[index], self.cells.indptr[index + 1])
+        return self.cells.indices[span], self.cells.data[span]
+
+
+@dataclass(frozen=True)
+class Episodes:
+    """In order of start."""
+
+    time_us: Ints
+    trace_id: pa.Array
+    counts: Table[Pattern]
+    self_time_us: Table[tuple[Pattern, str]]
+    """By operation and, where it does nothing but call another service, that service."""
+    errors: Table[tuple[Pattern, Failure]]
+    request_time_us: Table[Pattern]
+    """By route."""
+    request_errors: Table[tuple[Pattern, Failure, bool]]
+    """By route, failure, and whether it reached the user."""
+    hosts: dict[Pattern, Counter[Pattern | None]]
+    """The operations directly above each pattern."""
+    linked: set[Pattern]
+    """Patterns that were seen in a trace that links back to another."""
+    entry_services: set[str]
+    ticks: Ints
+    """Empty episodes at a steady pace, which stand in for traffic where there are no traces."""
+
+
+def read_episodes(telemetry: Telemetry, clients: Collection[str], clock: Sequence[Period]) -> Episodes:
+    reader = _Reader(clients)
+    for batch in read_batches(telemetry):
+        reader.add(batch)
+    return reader.finish(clock)
+
+
+class _Reader:
+    def __init__(self, clients: Collection[str]) -> None:
+        self.clients = clients
+        self.times: list[Ints] = []
+        self.trace_ids: list[pa.Array] = []
+        self.counts: Tally[Pattern] = Tally()
+        self.self_time: Tally[tuple[Pattern, str]] = Tally()
+        self.errors: Tally[tuple[Pattern, Failure]] = Tally()
+        self.request_time: Tally[Pattern] = Tally()
+        self.request_errors: Tally[tuple[Pattern, Failure, bool]] = Tally()
+        self.hosts: dict[Pattern, Counter[Pattern | None]] = defaultdict(Counter)
+        self.linked: set[Pattern] = set()
+        self.entry_services: set[str] = set()
+
+    def add(self, batch: Batch) -> None:
+        spans, logs = batch.spans, batch.logs
+        span_keys = spans["span"].to_numpy()
+        tree = SpanTree(
+            positions_of(spans["parent"].to_numpy(), span_keys),
+            spans["start_us"].to_numpy(),
+            spans["end_us"].to_numpy(),
+        )
+        operation, names = _encode(spans, "service", "name")
+        operations = [Pattern(*name) for name in names]
+        statement, forms = _encode(logs, "service", "severity", "text", "status")
+        statements = [
+            Pattern(service, templates.shorten(text, status), True, severity)
+            for service, severity, text, status in forms
+        ]
+        episode, log_episode, is_linked = self._number_episodes(batch)
+        size = len(self.times[-1])
+
+        patterns = operations + statements
+        pattern = np.concatenate([operation, statement + len(operations)])
+        self.counts.add(size, np.concatenate([episode, log_episode]), pattern, patterns)
+        self.linked |= {patterns[code] for code in np.unique(pattern[is_linked])}
+        above = np.concatenate([tree.parent, positions_of(logs["span"].to_numpy(), span_keys)])
+        pair, pairs = _distinct(pattern, np.append(operation, NONE)[above])
+        for (code, host), count in zip(pairs, np.bincount(pair), strict=True):
+            self.hosts[patterns[code]][None if host == NONE else operations[host]] += int(count)
+
+        service, services = _encode(spans, "service")
+        child = tree.only_child()
+        peer = np.where((child != NONE) & (service[child] != service), service[child], NONE)
+        call, calls = _distinct(operation, peer)
+        call_keys = [(operations[code], "" if other == NONE else services[other][0]) for code, other in calls]
+        self.self_time.add(size, episode, call, call_keys, tree.self_time_us().astype(float))
+
+        failed = spans["failed"].to_numpy()
+        message, messages = _encode(spans, "message")
+        failing = np.flatnonzero(failed)
+        deepest = tree.deepest_failure(failed)[failing]
+        failure, sources = _distinct(operation[deepest], message[deepest])
+        failures = [Failure(operations[code], templates.shorten(messages[text][0])) for code, text in sources]
+        error, errors = _distinct(operation[failing], failure)
+        self.errors.add(size, episode[failing], error, [(operations[code], failures[index]) for code, index in errors])
+
+        is_client = np.array([name in self.clients for (name,) in services], dtype=bool)[service]
+        entry = tree.topmost(spans["serves"].to_numpy() & ~is_client)
+        is_route = np.array([bool(_NAMES_A_ROUTE.search(name.text)) for name in operations], dtype=bool)[operation]
+        route = operation[_most_telling(entry, is_route & spans["serves"].to_numpy(), service)]
+        entries = np.flatnonzero(entry == np.arange(len(entry)))
+        self.entry_services |= {services[code][0] for code in np.unique(service[entries])}
+        used, routes = _distinct(route[entries])
+        duration = (tree.end_us - tree.start_us)[entries].astype(float)
+        self.request_time.add(size, episode[entries], used, [operations[code] for (code,) in routes], duration)
+        served = entry[failing] != NONE
+        request = entry[failing][served]
+        outcome, outcomes = _distinct(route[request], failure[served], failed[request].astype(np.int64))
+        outcome_keys = [(operations[code], failures[index], bool(reached)) for code, index, reached in outcomes]
+        self.request_errors.add(size, episode[request], outcome, outcome_keys)
+
+    def _number_episodes(self, batch: Batch) -> tuple[Ints, Ints, Flags]:
+        """Each span's and each log's episode, and whether each of them came into it by a link."""
+        spans, logs = batch.spans, batch.logs
+        traces, first_span, trace = np.unique(spans["trace"].to_numpy(), return_index=True, return_inverse=True)
+        target = positions_of(spans["linked_trace"].to_numpy(), traces)
+        owner = np.arange(len(traces))
+        owner[trace[target != NONE]] = target[target != NONE]
+        owners, episode_of_trace = np.unique(owner, return_inverse=True)
+        log_trace = positions_of(logs["trace"].to_numpy(), traces)
+        alone = log_trace == NONE
+        log_episode = np.append(episode_of_trace, NONE)[log_trace]
+        log_episode[alone] = len(owners) + np.arange(alone.sum())
+        self.times.append(
+            np.concatenate([spans["start_us"].to_numpy()[first_span[owners]], logs["time_us"].to_numpy()[alone]])
+        )
+        self.trace_ids += [*spans["trace_id"].take(first_span[owners]).chunks, pa.repeat("", alone.sum())]
+        moved = np.append(owner != np.arange(len(traces)), False)
+        return episode_of_trace[trace], log_episode, np.concatenate([moved[trace], moved[log_trace]])
+
+    def finish(self, clock: Sequence[Period]) -> Episodes:
+        recorded = sum(map(len, self.times))
+        self.times += [np.arange(start, end, _TICK_US) for start, end in in_micros(clock)]
+        times = np.concatenate(self.times)
+        self.trace_ids.append(pa.repeat("", len(times) - recorded))
+        order = np.argsort(times, kind="stable")
+        template_of = _merge_statements(self.counts.keys)
+        hosts: dict[Pattern, Counter[Pattern | None]] = defaultdict(Counter)
+        for pattern, above in self.hosts.items():
+            hosts[template_of[pattern]].update(above)
+        return Episodes(
+            time_us=times[order],
+            trace_id=pa.concat_arrays(self.trace_ids).take(order),
+            counts=_merge_columns(self.counts.finish(order), template_of),
+            self_time_us=self.self_time.finish(order),
+            errors=self.errors.finish(order),
+            request_time_us=self.request_time.finish(order),
+            request_errors=self.request_errors.finish(order),
+            hosts=hosts,
+            linked={template_of[pattern] for pattern in self.linked},
+            entry_services=self.entry_services,
+            ticks=np.flatnonzero(order >= recorded),
+        )
+
+
+def _most_telling(entry: Ints, is_route: Flags, service: Ints) -> Ints:
+    """For each entry span, the first span below it that names a route, else that is past the proxy, else itself."""
+    best = np.arange(len(entry))
+    for telling in (service != service[entry], is_route):
+        latest_first = np.flatnonzero(telling & (entry != NONE))[::-1]
+        best[entry[latest_first]] = latest_first
+    return best
+
+
+def _encode(table: pa.Table, *columns: str) -> tuple[Ints, list[tuple[str, ...]]]:
+    encoded = [table[column].combine_chunks().dictionary_encode() for column in columns]
+    words = [column.dictionary.to_pylist() for column in encoded]
+    code, rows = _distinct(*(column.indices.to_numpy() for column in encoded))
+    return code, [tuple(vocabulary[index] for vocabulary, index in zip(words, row, strict=True)) for row in rows]
+
+
+def _distinct(*columns: Ints) -> tuple[Ints, list[tuple[int, ...]]]:
+    """A code for each row of the columns, and the row that each code stands for."""
+    combined = np.zeros(len(columns[0]), dtype=np.int64)
+    for column in columns:
+        combined = combined * (int(column.max(initial=0)) + 2) + column + 1
+    code = pa.array(combined).dictionary_encode().indices.to_numpy().astype(np.int64)
+    example = np.zeros(code.max(initial=-1) + 1, dtype=np.int64)
+    example[code] = np.arange(len(code))
+    return code, list(zip(*(column[example].tolist() for column in columns), strict=True))
+
+
+def _merge_statements(patterns: Collection[Pattern]) -> dict[Pattern, Pattern]:
+    template_of = {pattern: pattern for pattern in patterns}
+    by_source = defaultdict(list)
+    for pattern in patterns:
+        if pattern.is_log:
+            by_source[pattern.service, pattern.severity].append(pattern)
+    for statements in by_source.values():
+        for statement, text in zip(statements, templates.generalise([each.text for each in statements]), strict=True):
+            template_of[statement] = statement._replace(text=text)
+    return template_of
+
+
+def _merge_columns(table: Table[Pattern], template_of: dict[Pattern, Pattern]) -> Table[Pattern]:
+    keys = sorted(set(template_of.values()))
+    position = {key: index for index, key in enumerate(keys)}
+    targets = np.array([position[template_of[key]] for key in table.keys], dtype=np.int32)
+    cells = (np.arange(len(targets), dtype=np.int32), targets)
+    merged = (
+        table.cells @ sparse.csc_array((np.ones(len(targets), np.float32), cells), (len(targets), len(keys)))
+    ).tocsc()
+    merged.sort_indices()
+    return Table(keys, merged)

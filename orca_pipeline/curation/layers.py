@@ -1,0 +1,19 @@
+"""Signal layers by rule: how near to the fault, or to the user, an item lies."""
+
+from collections.abc import Collection
+
+from orca_pipeline.curation.evidence import Item, Layer
+
+# OpenFeature's, the collector's and Prometheus' own metrics describe the plumbing of any system.
+_PLUMBING = ("feature_flag", "otelcol_", "otel_sdk_", "scrape_", "target_info")
+
+
+def layer_of(item: Item, culprits: Collection[str], front: Collection[str]) -> Layer:
+    """`culprits` are the services at fault; with none declared, changes at their source stand in for them."""
+    if item.signal == "metric" and item.pattern.startswith(_PLUMBING):
+        return "meta"
+    if culprits and (item.service in culprits or (item.at_source and item.peer in culprits)):
+        return "root_cause"
+    if not culprits and item.at_source:
+        return "root_cause"
+    return "symptom" if item.service in front else "propagation"

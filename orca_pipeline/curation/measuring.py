@@ -1,0 +1,152 @@
+"""Runs an incident's evidence queries, over a copy in memory of just the records that they can read."""
+
+import math
+import re
+from collections.abc import Sequence
+from datetime import datetime
+from functools import cached_property
+from typing import NamedTuple
+
+from orca_pipeline.curation import templates
+from orca_pipeline.curation.batches import ERROR_TEXT
+from orca_pipeline.curation.episodes import Pattern
+from orca_pipeline.curation.evidence import FALLING, Change, Sample, Window, bind_window
+from orca_pipeline.curation.timeline import Timeline
+from orca_pipeline.periods import Period, from_micros
+from orca_pipeline.recording.events import Incident
+from orca_pipeline.telemetry import sql
+from orca_pipeline.telemetry.schema import TABLES, TableName
+from orca_pipeline.telemetry.store import Telemetry
+
+Figures = tuple[float | None, float | None]
+
+_LONGEST_SAMPLE = 400
+_LONGEST_CHAIN = 40
+_COLUMNS_READ: dict[TableName, str] = {
+    "spans": """time, end_time, duration_ms, service, name, status, status_message, trace_id, span_id, parent_id,
+        CASE WHEN status = 'error' THEN events ELSE '[]' END AS events,
+        CASE WHEN status = 'error' THEN attributes ELSE '{}' END AS attributes""",
+    "logs": "time, service, severity, body, trace_id, span_id",
+    "metrics": "*",
+}
+
+
+def run_query(connection: sql.Connection, query: str) -> Figures:
+    row = connection.execute(query).fetchall()[0]
+    baseline, observed = (figure if figure is not None and math.isfinite(figure) else None for figure in row)
+    return baseline, observed
+
+
+def shows(change: Change, figures: Figures) -> bool:
+    """Whether the figures move the way that the change says."""
+    baseline, observed = figures
+    if observed is None:
+        return False
+    if change in FALLING:
+        return baseline is not None and observed < baseline
+    return observed > (baseline or 0)
+
+
+class Span(NamedTuple):
+    trace_id: str
+    span_id: str
+    parent_id: str
+    service: str
+    name: str
+    time_us: int
+    duration_ms: float
+    failed: bool
+    error_text: str
+    attributes: str
+
+
+class Bench:
+    """One incident's windows, and a connection on which the three tables hold only them."""
+
+    def __init__(self, telemetry: Telemetry, timeline: Timeline, incident: Incident) -> None:
+        self.telemetry = telemetry
+        recorded = timeline.info.period
+        self.observed = Period(max(incident.start, recorded.start), min(incident.end, recorded.end))
+        self.baselines = {table: timeline.baseline(table, incident) for table in TABLES}
+        self._loaded: set[TableName] = set()
+        self._traces: dict[str, dict[str, Span]] = {}
+
+    @cached_property
+    def _connection(self) -> sql.Connection:
+        connection = sql.connect()
+        # Threads only get in each other's way on tables this small.
+        connection.execute("SET threads = 1")
+        return connection
+
+    def window(self, table: TableName, until: datetime | None = None) -> Window | None:
+        baseline = self.baselines[table]
+        observed = Period(self.observed.start, until or self.observed.end)
+        return Window(baseline=baseline, observed=observed) if baseline else None
+
+    def _load(self, *tables: TableName) -> sql.Connection:
+        for table in tables:
+            if table not in self._loaded:
+                periods = [self.observed, *filter(None, set(self.baselines.values()))]
+                whole = _joined(periods)
+                rows = " UNION ALL ".join(f"({self.telemetry.select(table, period)})" for period in whole)
+                keep = " WHERE NOT ends_with(name, '_bucket') ORDER BY name" if table == "metrics" else ""
+                self._connection.execute(f"CREATE TABLE {table} AS SELECT {_COLUMNS_READ[table]} FROM ({rows}){keep}")
+                self._loaded.add(table)
+        return self._connection
+
+    def measure(self, query_template: str, window: Window) -> Figures:
+        connection = self._load(*(table for table in TABLES if f" {table} WHERE" in query_template))
+        return run_query(connection, bind_window(query_template, window))
+
+    def traces(self, trace_ids: Sequence[str]) -> list[dict[str, Span]]:
+        """Each trace's spans by id."""
+        if wanted := sorted(set(trace_ids) - self._traces.keys()):
+            self._traces |= {trace_id: {} for trace_id in wanted}
+            rows = self._load("spans").execute(
+                f"""SELECT trace_id, span_id, parent_id, service, name, epoch_us(time), duration_ms, status = 'error',
+                        {ERROR_TEXT}, attributes
+                    FROM spans WHERE trace_id IN ({", ".join(map(sql.literal, wanted))}) ORDER BY time, span_id"""
+            )
+            for span in map(Span._make, rows.fetchall()):
+                self._traces[span.trace_id][span.span_id] = span
+        return [self._traces[trace_id] for trace_id in trace_ids]
+
+    def log_samples(self, pattern: Pattern, period: Period, most: int) -> tuple[Sample, ...]:
+        rows = self._load("logs").execute(
+            """SELECT epoch_us(time), trace_id, body FROM logs
+               WHERE time >= ? AND time <= ? AND service = ? AND severity = ? AND regexp_full_match(body, ?)
+               ORDER BY time, body LIMIT ?""",
+            [*period, pattern.service, pattern.severity, templates.as_regex(pattern.text), most],
+        )
+        return tuple(sample(*row) for row in rows.fetchall())
+
+
+def _joined(periods: Sequence[Period]) -> list[Period]:
+    joined: list[Period] = []
+    for period in sorted(periods):
+        if joined and period.start <= joined[-1].end:
+            joined[-1] = Period(joined[-1].start, max(joined[-1].end, period.end))
+        else:
+            joined.append(period)
+    return joined
+
+
+def sample(time_us: int, trace_id: str, text: str) -> Sample:
+    return Sample(time=from_micros(time_us), trace_id=trace_id, text=text.strip()[:_LONGEST_SAMPLE])
+
+
+def spans_of(trace: dict[str, Span], operation: Pattern) -> list[Span]:
+    name = re.compile(templates.as_regex(operation.text))
+    return [span for span in trace.values() if span.service == operation.service and name.fullmatch(span.name)]
+
+
+def ancestry(trace: dict[str, Span], span: Span) -> list[Span]:
+    """The span, its parent, and so on to the root."""
+    chain = [span]
+    while chain[-1].parent_id in trace and len(chain) < _LONGEST_CHAIN:
+        chain.append(trace[chain[-1].parent_id])
+    return chain
+
+
+def call_chain(trace: dict[str, Span], span: Span) -> tuple[str, ...]:
+    return tuple(f"{link.service}:{link.name}" for link in ancestry(trace, span))

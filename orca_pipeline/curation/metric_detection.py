@@ -1,0 +1,262 @@
+"""Which series left the range that they keep to in fault-free time, whose doing that is, and when it began.
+
+A series is judged by its own worst fault-free stretches, not by a distribution: telemetry has heavy tails, and among
+thousands of series some would always pass a test that assumed otherwise.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+import numpy as np
+
+from orca_pipeline.curation import statistics
+from orca_pipeline.curation.evidence import Attribution, Change
+from orca_pipeline.curation.series import Series
+from orca_pipeline.curation.span_tree import Flags, Floats, Ints
+from orca_pipeline.curation.streams import within
+from orca_pipeline.curation.timeline import Timeline, segments
+from orca_pipeline.periods import Period, from_micros, to_micros
+from orca_pipeline.recording.events import Incident
+
+CHANGED = 1.5
+"""How many times its fault-free reach a series must move to be listed."""
+_DECISIVE = 2.5
+_LEAST_REACH = 0.1
+_LONGEST_BLOCK = 10
+_FEWEST_FAULT_FREE = 3
+_NEIGHBOURS = 15
+_DAY_US = 86_400 * 10**6
+
+
+@dataclass(frozen=True)
+class SeriesVerdict:
+    series: Series
+    change: Change
+    attribution: Attribution
+    reason: str
+    strength: float
+    onset: datetime
+
+    @property
+    def is_decisive(self) -> bool:
+        return self.attribution == "signal" and is_decisive(self.change, self.strength)
+
+
+def is_decisive(change: Change, strength: float) -> bool:
+    """Whether a series can carry an incident with no help from traces or logs. A fall cannot: restarts cause them."""
+    return change != "collapsed" and strength >= _DECISIVE
+
+
+@dataclass(frozen=True)
+class Readings:
+    series: Sequence[Series]
+    times_us: Ints
+    values: Floats
+
+
+def _median(values: Floats) -> Floats:
+    """Along the last axis, skipping NaN; many times quicker than NumPy's own on short rows."""
+    if not values.shape[-1]:
+        return np.full(values.shape[:-1], np.nan)
+    ordered = np.sort(values, axis=-1)
+    count = np.isfinite(values).sum(axis=-1, keepdims=True)
+    middles = (np.take_along_axis(ordered, np.maximum(middle, 0), axis=-1) for middle in ((count - 1) // 2, count // 2))
+    return np.asarray(sum(middles))[..., 0] / 2
+
+
+class MetricDetection:
+    def __init__(self, readings: Readings, timeline: Timeline, incident: Incident) -> None:
+        self.readings = readings
+        self.timeline = timeline
+        self.incident = incident
+        self.is_rate = np.array([series.reading == "rate" for series in readings.series], dtype=bool)
+        self.step = timedelta(
+            microseconds=float(np.median(np.diff(readings.times_us))) if len(readings.times_us) > 1 else 0
+        )
+        self.fault_free = within(readings.times_us, timeline.fault_free("metrics"))
+        self.during = self._columns(incident.period)
+        self.block = int(np.clip(len(self.during) // 2, 1, _LONGEST_BLOCK))
+        self._shifts: dict[bytes, Floats] = {}
+
+    def _columns(self, period: Period) -> Ints:
+        """A sample sums up the step before it, so a period shows half a step late."""
+        late = Period(period.start + self.step / 2, period.end + self.step / 2)
+        return np.flatnonzero(within(self.readings.times_us, [late]))
+
+    def run(self) -> list[SeriesVerdict]:
+        self.fault_free[self.during] = False
+        blocks = self._blocks(np.flatnonzero(self.fault_free))
+        if len(self.during) < 2 or self.fault_free.sum() < _FEWEST_FAULT_FREE or not len(blocks):
+            return []
+        self._learn(blocks)
+        shift = self._shift(self.during[len(self.during) // 3 :])
+        strength = np.nan_to_num(np.where(shift > 0, shift / self.reach_up, -shift / self.reach_down))
+        verdicts = [
+            self._judge(row, float(shift[row]), float(strength[row]))
+            for row in np.flatnonzero(strength >= CHANGED).tolist()
+        ]
+        return verdicts + self._created_gauges()
+
+    def _blocks(self, columns: Ints) -> Ints:
+        """Runs of `block` neighbouring columns; they overlap where time is scarce."""
+        if len(columns) < self.block:
+            return columns[None, :] if len(columns) else np.zeros((0, self.block), np.int64)
+        runs = np.lib.stride_tricks.sliding_window_view(columns, self.block)
+        return runs[runs[:, -1] - runs[:, 0] < self.block][:: 1 if len(columns) < 300 else self.block]
+
+    def _levels(self, blocks: Ints) -> Floats:
+        values = self.readings.values[:, blocks]
+        levels = np.empty(values.shape[:2])
+        levels[~self.is_rate] = _median(values[~self.is_rate])
+        rates = values[self.is_rate]
+        with np.errstate(invalid="ignore"):
+            levels[self.is_rate] = np.nansum(rates, axis=-1) / np.isfinite(rates).sum(axis=-1)
+        return levels
+
+    def _learn(self, blocks: Ints) -> None:
+        levels = self._levels(blocks)
+        names = np.unique([series.name for series in self.readings.series], return_inverse=True)[1]
+        siblings = [np.flatnonzero(names == name) for name in range(names.max() + 1)]
+
+        # Changes count as ratios, except near zero. "Near" is small for the metric across services, or a few events.
+        sizes = _median(np.where(levels == 0, np.nan, np.abs(levels)))
+        self.unit = np.ones(len(levels))
+        for rows in siblings:
+            self.unit[rows] = np.nan_to_num(_median(sizes[rows]) / 4, nan=1.0)
+        counted = self.is_rate & (np.nan_to_num(self.readings.values[:, self.during]).max(axis=1) < 1e4)
+        few_events = 4 / (self.block * self.step.total_seconds() / 60)
+        self.unit[counted] = np.where(sizes[counted] < few_events / 8, self.unit[counted], few_events)
+        scaled = np.arcsinh(levels / self.unit[:, None])
+
+        self.centre = _median(scaled)
+        self.cycle = np.zeros((len(levels), 4))
+        block_times = self.readings.times_us[blocks[:, blocks.shape[1] // 2]]
+        if len(np.unique(block_times % _DAY_US // (_DAY_US // 24))) >= 18:
+            deviations = np.nan_to_num(scaled - self.centre[:, None])
+            terms = np.column_stack([_harmonics(block_times), np.ones(len(blocks))])
+            fitted = np.linalg.lstsq(terms, deviations.T, rcond=None)[0].T
+            self.cycle, self.centre = fitted[:, :4], self.centre + fitted[:, 4]
+        deviations = scaled - self.centre[:, None] - self.cycle @ _harmonics(block_times).T
+
+        seen = np.isfinite(deviations).sum(axis=1) * self.fault_free.sum() / len(blocks) / self.block
+        spread = 4.5 * _median(np.abs(deviations))
+        deviations = np.nan_to_num(deviations)
+        reaches = []
+        for extreme in (deviations.max(axis=1), -deviations.min(axis=1)):
+            reach = np.fmax(np.maximum(extreme, _LEAST_REACH), spread)
+            for rows in siblings:
+                # With little fault-free time a series has not shown its worst, so it borrows its siblings' worst.
+                borrowed = np.quantile(reach[rows], 0.95) * np.clip(30 / np.maximum(seen[rows], 1), 0, 1) ** 0.5
+                scarcity = 1 + 10 / np.maximum(seen[rows] * len(rows), 1)
+                reach[rows] = np.maximum(reach[rows], borrowed) * scarcity
+            reaches.append(reach)
+        self.reach_up, self.reach_down = reaches
+
+    def _shift(self, columns: Ints) -> Floats:
+        """How far each series stood from its usual level through most of these columns."""
+        blocks = self._blocks(columns)
+        if not len(blocks):
+            return np.full(len(self.centre), np.nan)
+        expected = (
+            self.centre[:, None] + self.cycle @ _harmonics(self.readings.times_us[blocks[:, blocks.shape[1] // 2]]).T
+        )
+        return _median(np.arcsinh(self._levels(blocks) / self.unit[:, None]) - expected)
+
+    def _shift_in(self, period: Period) -> Floats:
+        return self._remembered(self._columns(period))
+
+    def _remembered(self, columns: Ints) -> Floats:
+        if columns.tobytes() not in self._shifts:
+            self._shifts[columns.tobytes()] = self._shift(columns)
+        return self._shifts[columns.tobytes()]
+
+    def _neighbours(self) -> tuple[Ints, Ints]:
+        """The fault-free columns just before and just after the incident, where they are near."""
+        columns = np.flatnonzero(self.fault_free)
+        before = columns[(columns < self.during[0]) & (columns >= self.during[0] - _NEIGHBOURS)]
+        return before, columns[(columns > self.during[-1]) & (columns <= self.during[-1] + 3 * _NEIGHBOURS)][
+            -_NEIGHBOURS:
+        ]
+
+    def _judge(self, row: int, shift: float, strength: float) -> SeriesVerdict:
+        values = self.readings.values[row]
+        steps = np.diff(values[self.during][np.isfinite(values[self.during])])
+        change: Change = "spiked" if shift > 0 else "collapsed"
+        if shift > 0 and self.is_rate[row] and not np.nansum(values[self.fault_free]):
+            change = "created"
+        elif shift > 0 and len(steps) >= 5 and np.mean(steps > 0) >= 0.75:
+            change = "ramping"
+        before, after = self._neighbours()
+        attribution: Attribution
+        if self._remembered(before)[row] / shift >= 0.5:
+            attribution, reason = "pre_incident", "already there before the incident began"
+        elif change != "ramping" and len(after) == _NEIGHBOURS and self._remembered(after)[row] / shift >= 0.8:
+            attribution, reason = "background", "stayed long after the incident ended, as after a deploy"
+        else:
+            attribution, reason = self._weigh_against_rivals(row, shift)
+        return SeriesVerdict(self.readings.series[row], change, attribution, reason, strength, self._onset(row, shift))
+
+    def _weigh_against_rivals(self, row: int, shift: float) -> tuple[Attribution, str]:
+        rivals = self.timeline.rivals(self.incident)
+        if not rivals:
+            return "signal", "left its fault-free range while this incident was on"
+        reach = (self.reach_up if shift > 0 else -self.reach_down)[row]
+        stretches = segments([self.incident, *rivals])
+        inside = [stretch for stretch in stretches if self.incident.period.covers(stretch)]
+        alone = [stretch for stretch in inside if not any(rival.period.overlaps(stretch) for rival in rivals)]
+        levels = [self._shift_in(stretch)[row] / reach for stretch in alone if len(self._columns(stretch)) >= 4]
+        if levels and min(levels) >= 1:
+            return "signal", "also there while no other incident was on"
+        names = ", ".join(rival.id for rival in rivals)
+        jumps = []
+        for edge, side, inner in ((self.incident.start, 0, inside[0]), (self.incident.end, 1, inside[-1])):
+            outer = next((stretch for stretch in stretches if stretch[1 - side] == edge), None)
+            if outer and all(abs(rival.period[side] - edge) > 2 * self.step for rival in rivals):
+                jumps.append((self._shift_in(inner)[row] - self._shift_in(outer)[row]) / reach)
+        if jumps and all(jump >= 1 for jump in jumps):
+            return "signal", "moved at this incident's own edges"
+        if levels or jumps:
+            return "other_incident", f"follows the edges of {names}"
+        return "shared", f"the edges do not tell this incident from {names}"
+
+    def _onset(self, row: int, shift: float) -> datetime:
+        times_us = self.readings.times_us
+        first = int(np.searchsorted(times_us, to_micros(self.incident.start), side="right"))
+        scaled = np.arcsinh(self.readings.values[row] / self.unit[row]) * np.sign(shift)
+        usual = scaled[:first][self.fault_free[:first]][-2 * _NEIGHBOURS :]
+        usual = usual[np.isfinite(usual)] if np.isfinite(usual).any() else np.array([self.centre[row] * np.sign(shift)])
+        threshold = np.median(usual) + min(
+            6 * np.median(np.abs(usual - np.median(usual))) + abs(shift) / 20, abs(shift) / 2
+        )
+        columns = np.arange(first, self.during[-1] + 1)
+        columns = columns[np.isfinite(scaled[columns])]
+        is_hit: Flags = scaled[columns] > threshold
+        onset = (
+            statistics.first_changed(is_hit, float(np.clip(np.mean(usual > threshold), 0.02, 0.5)))
+            if is_hit.any()
+            else 0
+        )
+        return from_micros(times_us[columns[onset]])
+
+    def _created_gauges(self) -> list[SeriesVerdict]:
+        present = np.isfinite(self.readings.values)
+        is_new = ~present[:, self.fault_free].any(axis=1) & (present[:, self.during].mean(axis=1) > 0.5)
+        attribution: Attribution = "shared" if self.timeline.rivals(self.incident) else "signal"
+        return [
+            SeriesVerdict(
+                self.readings.series[row],
+                "created",
+                attribution,
+                "never seen in fault-free time",
+                CHANGED,
+                from_micros(self.readings.times_us[self.during[np.argmax(present[row, self.during])]]),
+            )
+            for row in np.flatnonzero(is_new).tolist()
+            if self.readings.series[row].reading == "gauge"
+        ]
+
+
+def _harmonics(times_us: Ints) -> Floats:
+    angle = 2 * np.pi * (times_us % _DAY_US) / _DAY_US
+    return np.column_stack([np.sin(angle), np.cos(angle), np.sin(2 * angle), np.cos(2 * angle)])

@@ -1,0 +1,141 @@
+"""The SQL, and for metrics the PromQL, that shows each kind of change. Telemetry's text enters only as literals."""
+
+import json
+import re
+from collections.abc import Callable
+from typing import NamedTuple
+
+from orca_pipeline.curation import templates
+from orca_pipeline.curation.batches import ERROR_TEXT
+from orca_pipeline.curation.episodes import Failure, Pattern
+from orca_pipeline.curation.probes import Probe
+from orca_pipeline.curation.series import Series
+from orca_pipeline.telemetry.schema import KNOWN_AT, TableName
+from orca_pipeline.telemetry.sql import literal
+
+_PROMETHEUS_NAME = re.compile(r"[a-zA-Z_:][a-zA-Z0-9_:]*")
+
+
+class Query(NamedTuple):
+    template: str
+    unit: str
+
+
+class _Side(NamedTuple):
+    """One of a query's two stretches."""
+
+    start: str
+    end: str
+
+    def rows(self, table: TableName) -> str:
+        return f"{table} WHERE time >= {self.start} AND {KNOWN_AT[table]} <= {self.end}"
+
+    def of(self, pattern: Pattern) -> str:
+        if pattern.is_log:
+            source = f"service = {literal(pattern.service)} AND severity = {literal(pattern.severity)}"
+            return f"{self.rows('logs')} AND {source} AND {_matches('body', pattern.text)}"
+        return f"{self.rows('spans')} AND service = {literal(pattern.service)} AND {_matches('name', pattern.text)}"
+
+    @property
+    def minutes(self) -> str:
+        return f"((epoch({self.end}) - epoch({self.start})) / 60)"
+
+
+def _compare(figure: Callable[[_Side], str], unit: str) -> Query:
+    baseline, observed = figure(_Side("$baseline_start", "$baseline_end")), figure(_Side("$start", "$end"))
+    # Six digits, since the order in which a sum is taken moves its last ones.
+    return Query(
+        f"SELECT printf('%.6g', ({baseline})::DOUBLE)::DOUBLE AS baseline,\n"
+        f"       printf('%.6g', ({observed})::DOUBLE)::DOUBLE AS observed",
+        unit,
+    )
+
+
+def _matches(column: str, template: str) -> str:
+    if templates.WILDCARD not in template:
+        return f"{column} = {literal(template)}"
+    return f"regexp_full_match({column}, {literal(templates.as_regex(template))})"
+
+
+def _fails_with(failure: Failure) -> str:
+    return f"CASE WHEN status = 'error' THEN {_matches(f'({ERROR_TEXT})', failure.message)} ELSE false END"
+
+
+def probe_query(probe: Probe) -> Query:
+    pattern, anchor, failure = probe.pattern, probe.anchor, probe.failure
+    records = "lines" if pattern.is_log else "calls"
+    if failure and failure.operation == pattern:
+        return _compare(
+            lambda side: f"SELECT avg(({_fails_with(failure)})::INT) FROM {side.of(pattern)}",
+            "share of calls that fail this way",
+        )
+    if failure:
+        return _compare(
+            lambda side: (
+                f"SELECT avg((status = 'error' AND trace_id IN (SELECT trace_id FROM {side.of(failure.operation)}"
+                f" AND {_fails_with(failure)}))::INT) FROM {side.of(pattern)}"
+            ),
+            "share of calls that fail this way",
+        )
+    if probe.kind == "slow":
+        return _compare(lambda side: _self_time(side, pattern, probe.peer), "mean ms not spent in children")
+    if anchor is None:
+        return _compare(lambda side: f"SELECT count(*) / {side.minutes} FROM {side.of(pattern)}", f"{records} a minute")
+    # A linked trace has an id of its own, so there the two counts are taken side by side.
+    return _compare(
+        lambda side: (
+            f"SELECT (SELECT count(*) FROM {side.of(pattern)}"
+            + ("" if probe.linked else f" AND trace_id IN (SELECT trace_id FROM {side.of(anchor)})")
+            + f") / nullif(count(DISTINCT trace_id), 0) FROM {side.of(anchor)}"
+        ),
+        f"{records} for each trace with {anchor.service}:{anchor.text}",
+    )
+
+
+def _self_time(side: _Side, operation: Pattern, peer: str) -> str:
+    children = (
+        "SELECT trace_id, parent_id AS span_id, min(service) AS callee,"
+        " least(sum(duration_ms), (epoch_us(max(end_time)) - epoch_us(min(time))) / 1000) AS waiting_ms"
+        f" FROM {side.rows('spans')} AND parent_id IN (SELECT span_id FROM {side.of(operation)}) GROUP BY 1, 2"
+    )
+    return (
+        "SELECT avg(greatest(duration_ms - coalesce(waiting_ms, 0), 0))"
+        f" FROM (SELECT trace_id, span_id, duration_ms FROM {side.of(operation)})"
+        f" LEFT JOIN ({children}) USING (trace_id, span_id)" + (f" WHERE callee = {literal(peer)}" if peer else "")
+    )
+
+
+def series_query(series: Series) -> Query:
+    def samples(side: _Side, name: str) -> str:
+        members = ", ".join(map(literal, series.members))
+        return f"{side.rows('metrics')} AND name = {literal(name)} AND service = {literal(series.service)} AND labels IN ({members})"
+
+    def increase(side: _Side, name: str) -> str:
+        steps = f"SELECT value, value - lag(value) OVER (PARTITION BY labels ORDER BY time) AS step FROM {samples(side, name)}"
+        return f"(SELECT coalesce(sum(CASE WHEN step < 0 THEN value ELSE step END), 0) FROM ({steps}))"
+
+    if series.reading == "gauge":
+        return _compare(lambda side: f"SELECT avg(value) FROM {samples(side, series.name)}", "mean value")
+    if series.reading == "rate":
+        return _compare(lambda side: f"{increase(side, series.name)} / {side.minutes}", "increase a minute")
+    return _compare(
+        lambda side: f"{increase(side, series.name)} / nullif({increase(side, _count_of(series))}, 0)",
+        "mean observation",
+    )
+
+
+def _count_of(series: Series) -> str:
+    return series.name.removesuffix("_sum") + "_count"
+
+
+def promql(series: Series) -> str:
+    def selector(name: str) -> str:
+        plain = bool(_PROMETHEUS_NAME.fullmatch(name))
+        labels = series.labels if plain else {"__name__": name} | series.labels
+        matchers = ",".join(f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in labels.items())
+        return f"{name if plain else ''}{{{matchers}}}"
+
+    if series.reading == "gauge":
+        return f"avg({selector(series.name)})"
+    rate = f"sum(rate({selector(series.name)}[5m]))"
+    return rate if series.reading == "rate" else f"{rate} / sum(rate({selector(_count_of(series))}[5m]))"

@@ -1,0 +1,118 @@
+"""The `signals` stage: one pass over a recording's telemetry, after which no search reads it whole again."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from orca_pipeline.curation.detection import Detection, ProbeSet, Verdict
+from orca_pipeline.curation.episodes import Pattern, read_episodes
+from orca_pipeline.curation.measuring import Bench
+from orca_pipeline.curation.metric_detection import Readings
+from orca_pipeline.curation.probes import Probe, ProbeBuilder
+from orca_pipeline.curation.series import Series, read_series
+from orca_pipeline.curation.streams import Streams, save_streams, within
+from orca_pipeline.curation.timeline import Timeline
+from orca_pipeline.documents import Stored
+from orca_pipeline.recording.events import Incident
+from orca_pipeline.recording.recording import Recording
+from orca_pipeline.telemetry.store import Telemetry
+
+
+class SignalSummary(Stored):
+    episodes: int
+    operations: int
+    log_templates: int
+    probes: int
+    series: int
+    fault_free_minutes: int
+
+
+class _Index(Stored):
+    probes: list[Probe]
+    series: list[Series]
+    calls: list[tuple[Pattern, Pattern]]
+    """The call graph: each operation and one directly below it."""
+    entry_services: list[str]
+
+
+def compute_signals(recording: Recording, telemetry: Telemetry, out: Path) -> SignalSummary:
+    out.mkdir(parents=True, exist_ok=True)
+    timeline = Timeline(recording.info, recording.incidents)
+    coverage = recording.info.coverage
+    episodes = read_episodes(telemetry, recording.system.clients, clock=[] if coverage["spans"] else coverage["logs"])
+    fault_free = timeline.fault_free(timeline.episode_table)
+    builder = ProbeBuilder(episodes, within(episodes.time_us, fault_free), within(episodes.time_us, coverage["logs"]))
+    probes = builder.build()
+    save_streams(out, episodes.time_us, episodes.trace_id, builder.streams)
+
+    series, times_us, readings = read_series(telemetry)
+    np.save(out / "reading_times.npy", times_us)
+    np.save(out / "readings.npy", readings)
+
+    patterns = episodes.counts.keys
+    _Index(
+        probes=probes,
+        series=series,
+        calls=sorted((host, each) for each in patterns if not each.is_log for host in episodes.hosts[each] if host),
+        entry_services=sorted(episodes.entry_services),
+    ).save(out / "index.json")
+    log_templates = sum(pattern.is_log for pattern in patterns)
+    return SignalSummary(
+        episodes=len(episodes.time_us),
+        operations=len(patterns) - log_templates,
+        log_templates=log_templates,
+        probes=len(probes),
+        series=len(series),
+        fault_free_minutes=round(
+            sum(period.length.total_seconds() for period in fault_free or timeline.fault_free("metrics")) / 60
+        ),
+    )
+
+
+@dataclass
+class Signals:
+    """A recording's signals, read as they are needed. It remembers the work that an incident's searches share."""
+
+    folder: Path
+    recording: Recording
+    telemetry: Telemetry
+    _verdicts: dict[Incident, list[Verdict]] = field(default_factory=dict)
+    _benches: dict[Incident, Bench] = field(default_factory=dict)
+
+    @cached_property
+    def index(self) -> _Index:
+        return _Index.load(self.folder / "index.json")
+
+    @cached_property
+    def probes(self) -> ProbeSet:
+        return ProbeSet(self.index.probes, Streams(self.folder))
+
+    @cached_property
+    def readings(self) -> Readings:
+        return Readings(
+            self.index.series, np.load(self.folder / "reading_times.npy"), np.load(self.folder / "readings.npy")
+        )
+
+    def timeline(self, incident: Incident) -> Timeline:
+        """The recording's timeline, with the incident added to it if it is only a supposed one."""
+        listed = self.recording.incidents
+        return Timeline(self.recording.info, listed if incident in listed else (*listed, incident))
+
+    def verdicts(self, incident: Incident) -> list[Verdict]:
+        if incident not in self._verdicts:
+            _make_room(self._verdicts)
+            self._verdicts[incident] = Detection(self.probes, self.timeline(incident), incident).run()
+        return self._verdicts[incident]
+
+    def bench(self, incident: Incident) -> Bench:
+        if incident not in self._benches:
+            _make_room(self._benches)
+            self._benches[incident] = Bench(self.telemetry, self.timeline(incident), incident)
+        return self._benches[incident]
+
+
+def _make_room(remembered: dict[Incident, list[Verdict]] | dict[Incident, Bench], most: int = 4) -> None:
+    if len(remembered) >= most:
+        del remembered[next(iter(remembered))]

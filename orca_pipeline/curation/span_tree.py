@@ -1,0 +1,73 @@
+"""What a span's place in its trace says: its own time, the source of its error, and the request that it serves."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+Ints = NDArray[np.int64]
+Floats = NDArray[np.float64]
+Flags = NDArray[np.bool_]
+
+NONE = -1
+# Each round doubles the distance followed, so this reaches 1,024 levels and also ends on a cycle of parents.
+_ROUNDS = 10
+
+
+def positions_of(wanted: NDArray[np.uint64], keys: NDArray[np.uint64]) -> Ints:
+    """Where each wanted key stands among the keys, or NONE."""
+    if not len(keys):
+        return np.full(len(wanted), NONE)
+    order = np.argsort(keys, kind="stable")
+    nearest = order[np.minimum(np.searchsorted(keys[order], wanted), len(keys) - 1)]
+    return np.where(keys[nearest] == wanted, nearest, NONE)
+
+
+@dataclass(frozen=True)
+class SpanTree:
+    """Spans in order of start. A span whose parent is missing counts as a root."""
+
+    parent: Ints
+    start_us: Ints
+    end_us: Ints
+
+    def self_time_us(self) -> Ints:
+        """A span's duration less its children's. Only lengths are compared, so clocks that disagree do no harm."""
+        children = np.flatnonzero(self.parent != NONE)
+        parents = self.parent[children]
+        total, last = np.zeros_like(self.start_us), np.zeros_like(self.start_us)
+        first = np.full_like(self.start_us, np.iinfo(np.int64).max)
+        np.add.at(total, parents, (self.end_us - self.start_us)[children])
+        np.minimum.at(first, parents, self.start_us[children])
+        np.maximum.at(last, parents, self.end_us[children])
+        waiting = np.minimum(total, np.maximum(last - first, 0))
+        return np.maximum(self.end_us - self.start_us - waiting, 0)
+
+    def only_child(self) -> Ints:
+        children = np.flatnonzero(self.parent != NONE)
+        child = np.full_like(self.parent, NONE)
+        child[self.parent[children]] = children
+        return np.where(np.bincount(self.parent[children], minlength=len(child)) == 1, child, NONE)
+
+    def deepest_failure(self, failed: Flags) -> Ints:
+        """For a failed span, the failed span furthest below it; of several failed calls, the last one counts."""
+        above = self.parent.copy()
+        for _ in range(_ROUNDS):
+            above = np.where((above != NONE) & ~failed[above], above[above], above)
+        deepest = np.arange(len(above))
+        climbing = np.flatnonzero(failed & (above != NONE))
+        deepest[above[climbing]] = climbing
+        for _ in range(_ROUNDS):
+            deepest = deepest[deepest]
+        return deepest
+
+    def topmost(self, eligible: Flags) -> Ints:
+        """The highest eligible span at or above each span, or NONE."""
+        best = np.where(eligible, np.arange(len(eligible)), NONE)
+        above = self.parent
+        for _ in range(_ROUNDS):
+            if (above == NONE).all():
+                break
+            best = np.where((above != NONE) & (best[above] != NONE), best[above], best)
+            above = np.where(above != NONE, above[above], NONE)
+        return best

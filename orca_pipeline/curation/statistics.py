@@ -1,0 +1,64 @@
+"""The tests that curation rests on. Each takes whole arrays: one row for each probe."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import gammaln, xlog1py, xlogy
+
+from orca_pipeline.curation.span_tree import Flags, Floats
+
+_FITTING_ROUNDS = 150
+
+
+def surprise(hits: ArrayLike, exposed: ArrayLike, usual_hits: ArrayLike, usual_exposed: ArrayLike) -> Floats:
+    """Minus log10 of Fisher's one-sided p for so many hits. Counts may be fractions; the tail is bounded from above."""
+    k, n, usual_k, usual_n = np.broadcast_arrays(
+        *(np.asarray(c, float) for c in (hits, exposed, usual_hits, usual_exposed))
+    )
+    log_chance = _log_choose(n, k) + _log_choose(usual_n, usual_k) - _log_choose(n + usual_n, k + usual_k)
+    next_term = (n - k) * usual_k / ((k + 1) * (usual_n - usual_k + 1))
+    log_tail = log_chance - np.log1p(-np.minimum(next_term, 1 - 1e-9))
+    return np.where(k * usual_n > usual_k * n, np.maximum(-log_tail / np.log(10), 0), 0)
+
+
+def _log_choose(n: Floats, k: Floats) -> Floats:
+    return np.asarray(gammaln(n + 1) - gammaln(k + 1) - gammaln(n - k + 1))
+
+
+def discoveries(surprises: Floats, false_discovery_rate: float) -> Flags:
+    """Benjamini and Hochberg's rule."""
+    ranked = np.sort(surprises)[::-1]
+    passing = ranked >= -np.log10(false_discovery_rate * np.arange(1, len(ranked) + 1) / max(len(ranked), 1))
+    return surprises >= ranked[np.flatnonzero(passing)[-1]] if passing.any() else np.zeros(len(ranked), dtype=bool)
+
+
+def dispersion(hits: Floats, exposed: Floats) -> Floats:
+    """How many times more the hits vary between windows (the columns) than chance alone would make them; at least 1."""
+    rate = hits.sum(axis=1, keepdims=True) / np.maximum(exposed.sum(axis=1, keepdims=True), 1)
+    excess = ((hits - rate * exposed) ** 2).sum(axis=1)
+    expected = (exposed * rate * (1 - rate)).sum(axis=1)
+    return np.asarray(np.maximum(excess / np.maximum(expected, 1e-9), 1))
+
+
+def fit_causes(hits: Floats, exposed: Floats, usual_rate: Floats, active: Flags) -> tuple[Floats, Floats]:
+    """Fits a noisy OR: each cause that is on hits an episode with a chance of its own, on top of the usual rate.
+
+    `hits` and `exposed` have a column for each segment of time, and `active` says which causes (rows) were on in it.
+    Returns each cause's chance, and the log-likelihood.
+    """
+    on = active.astype(float)
+    chance = np.full((len(hits), len(active)), 0.1)
+    trials = np.maximum(exposed @ on.T, 1e-9)
+    for _ in range(_FITTING_ROUNDS):
+        rate = np.clip(1 - (1 - usual_rate[:, None]) * np.exp(np.log1p(-chance) @ on), 1e-12, 1 - 1e-12)
+        chance = np.minimum(chance * ((hits / rate) @ on.T) / trials, 1 - 1e-9)
+    return chance, (xlogy(hits, rate) + xlog1py(exposed - hits, -rate)).sum(axis=1)
+
+
+def first_changed(is_hit: Flags, usual_rate: float) -> int:
+    """The trial from which hits came more often: the earliest that is about as likely as the likeliest."""
+    starts = np.flatnonzero(is_hit)
+    hits = len(starts) - np.arange(len(starts))
+    misses = len(is_hit) - starts - hits
+    rate = np.maximum(hits / (hits + misses), usual_rate)
+    gain = xlogy(hits, rate / usual_rate) + xlogy(misses, (1 - rate) / (1 - usual_rate))
+    return int(starts[np.argmax(gain >= gain.max() - 1)])

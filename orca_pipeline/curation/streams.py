@@ -1,0 +1,76 @@
+"""Streams: sets of episodes in time order, stored so that counting any of them over any period is a binary search."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from orca_pipeline.curation.span_tree import Flags, Ints
+from orca_pipeline.periods import Period, to_micros
+
+
+def within(times_us: Ints, periods: Sequence[Period]) -> Flags:
+    """Which of the sorted times lie in one of the periods."""
+    inside = np.zeros(len(times_us), dtype=bool)
+    for start, end in np.searchsorted(times_us, in_micros(periods)):
+        inside[start:end] = True
+    return inside
+
+
+def in_micros(periods: Sequence[Period]) -> Ints:
+    return np.array([(to_micros(start), to_micros(end)) for start, end in periods], dtype=np.int64).reshape(-1, 2)
+
+
+def save_streams(folder: Path, time_us: Ints, trace_id: pa.Array, streams: Sequence[Ints]) -> None:
+    pq.write_table(pa.table({"time_us": time_us, "trace_id": trace_id}), folder / "episodes.parquet")
+    # Stream and episode in one sorted number, so that one search serves all streams at once.
+    members = np.lib.format.open_memmap(folder / "streams.npy", "w+", np.int64, (sum(map(len, streams)),))
+    filled = 0
+    for index, rows in enumerate(streams):
+        members[filled : filled + len(rows)] = rows.astype(np.int64) + index * (len(time_us) + 1)
+        filled += len(rows)
+    members.flush()
+
+
+@dataclass(frozen=True)
+class Streams:
+    folder: Path
+
+    @cached_property
+    def _episodes(self) -> pa.Table:
+        return pq.read_table(self.folder / "episodes.parquet")
+
+    @cached_property
+    def _members(self) -> Ints:
+        return np.asarray(np.load(self.folder / "streams.npy", mmap_mode="r"))
+
+    @cached_property
+    def time_us(self) -> Ints:
+        return np.asarray(self._episodes["time_us"].to_numpy())
+
+    def trace_id(self, episode: int) -> str:
+        return str(self._episodes["trace_id"][episode].as_py())
+
+    def _positions(self, streams: Ints, edges_us: Ints) -> Ints:
+        episodes = np.searchsorted(self.time_us, edges_us)
+        return np.searchsorted(self._members, streams[:, None, None] * (len(self.time_us) + 1) + episodes)
+
+    def count(self, streams: Ints, edges_us: Ints) -> Ints:
+        """A row for each stream, a column for each pair of start and end."""
+        distinct, inverse = np.unique(streams, return_inverse=True)
+        return np.diff(self._positions(distinct, edges_us))[inverse, :, 0]
+
+    def episodes(self, stream: int, period: Period) -> Ints:
+        start, end = self._positions(np.array([stream]), in_micros([period]))[0, 0]
+        return self._members[start:end] - stream * (len(self.time_us) + 1)
+
+    def count_among(self, streams: Ints, episodes: Ints) -> Ints:
+        """How many of the given episodes each stream holds."""
+        distinct, inverse = np.unique(streams, return_inverse=True)
+        wanted = distinct[:, None] * (len(self.time_us) + 1) + episodes
+        found = self._members[np.minimum(np.searchsorted(self._members, wanted), len(self._members) - 1)] == wanted
+        return np.asarray(found.sum(axis=1)[inverse])

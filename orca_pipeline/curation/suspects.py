@@ -1,0 +1,59 @@
+"""Ranks the services by how much of an incident's evidence starts with them. It is never told the declared one."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from orca_pipeline.curation.evidence import Item, Suspect
+
+_RESOURCE = re.compile(r"(?i)cpu|memory|heap|(^|_)(gc|lag|queue|backlog|threads?|throttled)(_|$)")
+_MOST_SUSPECTS = 10
+_FURTHER_VOTES = 0.3
+
+
+def measures_a_resource(metric: str) -> bool:
+    """What a service uses up is its own affair, where its traffic and latency depend on others."""
+    return bool(_RESOURCE.search(metric))
+
+
+def rank_suspects(items: Sequence[Item]) -> tuple[Suspect, ...]:
+    """Within one sort of evidence a service gets its best vote and a little of the others, so numbers do not win."""
+    votes: dict[tuple[str, str], list[float]] = defaultdict(list)
+    longest_delay = max((_delay(item) for item in items), default=0)
+    for item in items:
+        # Sure evidence counts in full; a p-value of 1e-3, or a metric at the edge of its range, counts for half.
+        sureness = item.strength / (item.strength + (2 if item.signal == "metric" else 3))
+        for service, sort, weight in _votes(item, longest_delay):
+            votes[service, sort].append(weight * sureness * (1 if item.attribution == "signal" else 0.5))
+    scores: dict[str, float] = defaultdict(float)
+    for (service, _), weights in votes.items():
+        scores[service] += sum(
+            weight * _FURTHER_VOTES**rank for rank, weight in enumerate(sorted(weights, reverse=True))
+        )
+    ranked = sorted(scores.items(), key=lambda entry: (-round(entry[1], 3), entry[0]))
+    return tuple(Suspect(service=service, score=round(score, 3)) for service, score in ranked[:_MOST_SUSPECTS])
+
+
+def _delay(item: Item) -> float:
+    return max((item.observed or 0) - (item.baseline or 0), 0) if item.change in ("slow", "slow_network") else 0
+
+
+def _votes(item: Item, longest_delay: float) -> Iterator[tuple[str, str, float]]:
+    if not item.at_source:
+        yield item.service, "passed on", 0.1
+    elif item.signal == "metric":
+        yield item.service, "resource", 1.5
+    elif item.change == "errors":
+        yield item.service, "errors", 1.5
+        if item.peer:
+            yield item.peer, "errors", 1.2
+    elif item.change in ("slow", "slow_network"):
+        size = (_delay(item) / longest_delay) ** 0.5 if longest_delay else 0
+        if item.peer:
+            # A slow link slows every call into and out of its service, so both ends get a vote of their own.
+            yield item.peer, f"link with {item.service}", size
+            yield item.service, f"link with {item.peer}", size * 0.4
+        else:
+            yield item.service, "slow", size
+    else:
+        yield item.peer or item.service, "more" if item.change in ("multiplied", "new", "raised") else "fewer", 0.8

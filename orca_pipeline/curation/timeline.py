@@ -1,0 +1,68 @@
+"""A recording's time as curation divides it: under a fault, settling after one, or fault-free."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import cached_property
+
+from orca_pipeline.periods import Period, clip, subtract
+from orca_pipeline.recording.events import Incident
+from orca_pipeline.recording.recording import RecordingInfo
+from orca_pipeline.telemetry.schema import TableName
+
+_LONGEST_SETTLING = timedelta(minutes=10)
+_BASELINE = timedelta(hours=1)
+_AMPLE_BASELINE = timedelta(minutes=15)
+_NEARBY = timedelta(hours=6)
+
+
+@dataclass(frozen=True)
+class Timeline:
+    info: RecordingInfo
+    incidents: Sequence[Incident]
+
+    @cached_property
+    def disturbed(self) -> list[Period]:
+        """Each incident, and the time that queues and averages take to recover from it."""
+        return [
+            Period(incident.start, incident.end + min(_LONGEST_SETTLING, incident.period.length / 3))
+            for incident in self.incidents
+        ]
+
+    @property
+    def episode_table(self) -> TableName:
+        """The table whose coverage says when there are episodes to count."""
+        return "spans" if self.info.coverage["spans"] else "logs"
+
+    def fault_free(self, table: TableName) -> list[Period]:
+        return subtract(self.info.coverage[table], self.disturbed)
+
+    def recorded(self, table: TableName, period: Period) -> list[Period]:
+        return clip(self.info.coverage[table], period)
+
+    def rivals(self, incident: Incident) -> list[Incident]:
+        """The other incidents that were on at some moment of this one."""
+        return [other for other in self.incidents if other.id != incident.id and other.period.overlaps(incident.period)]
+
+    def entangled(self, incident: Incident) -> list[Incident]:
+        """The incident first, then all that a chain of overlaps ties to it."""
+        group = [incident]
+        for member in group:
+            group += [rival for rival in self.rivals(member) if rival not in group]
+        return group
+
+    def baseline(self, table: TableName, incident: Incident) -> Period | None:
+        """The stretch that queries compare with: before the incident where there is one, so that a task sees it."""
+        stretches = self.fault_free(table)
+        before = [Period(max(start, end - _BASELINE), end) for start, end in stretches if end <= incident.start]
+        nearby = [stretch for stretch in before if incident.start - stretch.start <= _NEARBY]
+        ample = [stretch for stretch in nearby if stretch.length >= _AMPLE_BASELINE]
+        if before:
+            return (ample or before)[-1]
+        return next((Period(start, min(end, start + _BASELINE)) for start, end in stretches), None)
+
+
+def segments(incidents: Sequence[Incident]) -> list[Period]:
+    """The stretches between the incidents' edges: within each, the same ones are on throughout."""
+    edges = sorted({edge for incident in incidents for edge in incident.period})
+    return [Period(start, end) for start, end in zip(edges, edges[1:], strict=False)]
