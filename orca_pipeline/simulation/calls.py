@@ -41,9 +41,9 @@ class Call:
         self.outcome = np.full(count, self._success, dtype=np.int64)
         self.cause = np.zeros(count, dtype=np.int64)
         """The incident behind the outcome."""
-        self.delayed: dict[int, Mask] = {}
-        """By incident, the rows that took longer."""
-        self._slow: dict[int, Mask] = {}
+        self.delayed: dict[int, Ints] = {}
+        """By incident, how much longer each row took."""
+        self._slow: dict[int, Ints] = {}
         self._skipped: dict[str, Ints] = {}
         self._late = np.zeros(count, dtype=np.int64)
         self._lost_time = np.zeros(count, dtype=np.int64)
@@ -93,15 +93,17 @@ class Call:
         if effect.ms:
             spread = 0 if effect.primitive == "queue" else effect.spread
             factor = 1 + spread * (2 * uniform(rows.key, salt(strike.name, "delay")) - 1)
-            self.clock += (hit * effect.ms * 1000 * factor).astype(np.int64)
-            _mark(self._slow, incident, hit)
-            _mark(self.delayed, incident, hit)
+            delay = (hit * effect.ms * 1000 * factor).astype(np.int64)
+            self.clock += delay
+            _charge(self._slow, incident, delay)
+            _charge(self.delayed, incident, delay)
             if self._node.id.startswith(CLIENT_PREFIX):
                 self._late[hit] = incident
         for action in self._stage.trees.added_steps(effect.steps, self._node, strike.name):
+            before = self.clock.copy()
             self._act(action, hit & ~self.failed, added=hit * incident)
             if effect.primitive == "traffic" and isinstance(action.does, Node):
-                _mark(self.delayed, incident, hit)
+                _charge(self.delayed, incident, self.clock - before)
         for label in effect.skip:
             self._skipped[label] = np.where(hit, incident, self._skipped.get(label, 0))
         hit &= ~self.failed
@@ -119,8 +121,10 @@ class Call:
             self.clock[late] = self._rows.time[late] + limit_us
             self._reword(late, self._node.operation.times_out)
             self._fail(late, 0)
-            for incident, delayed in self.delayed.items():
-                self.cause[late & delayed & (self.cause == 0)] = incident
+            longest = np.zeros(len(late), dtype=np.int64)
+            for incident, delay in self.delayed.items():
+                self.cause[late & (delay > longest)] = incident
+                longest = np.maximum(longest, delay)
 
     def _fail(self, chosen: Mask | Ints, cause: Ints | int) -> None:
         self.failed[chosen], self.cause[chosen] = True, cause
@@ -208,13 +212,13 @@ class Call:
                 self._fail(index[first], call.cause[first])
                 self._over[index] |= call.failed & lost & self.failed[index]
         for index, _, call in calls:
-            for incident, delayed in call.delayed.items():
+            for incident, delay in call.delayed.items():
                 # Of calls side by side, only the last to end holds the caller up.
-                waited = np.zeros(len(self.clock), dtype=bool)
-                waited[index] = delayed & (call.clock >= self.clock[index])
-                _mark(self.delayed, incident, waited)
+                waited = np.zeros_like(self.clock)
+                waited[index] = delay * (call.clock >= self.clock[index])
+                _charge(self.delayed, incident, waited)
 
 
-def _mark(marks: dict[int, Mask], incident: int, chosen: Mask) -> None:
-    if incident:
-        marks[incident] = marks.get(incident, False) | chosen
+def _charge(delays: dict[int, Ints], incident: int, delay: Ints) -> None:
+    if incident and delay.any():
+        delays[incident] = delays.get(incident, 0) + delay

@@ -37,7 +37,8 @@ def wander(times_us: Ints, salted: int, knot_minutes: int) -> Floats:
 
 def latency_factor(keys: Ints) -> Floats:
     """Around 1, with a log-normal body and a Pareto tail."""
-    return _latency_quantiles()[keys & (2**_TABLE_BITS - 1)]
+    factors: Floats = _latency_quantiles()[keys & (2**_TABLE_BITS - 1)]
+    return factors
 
 
 @cache

@@ -1,6 +1,7 @@
 """A consumer's place in its topic: messages are taken in order, one at a time, and the backlog carries over."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 
@@ -33,7 +34,7 @@ class Queue:
         holds = [strike for strike in strikes if strike.effect.primitive == "queue"]
         edges = sorted({start, end, *(int(edge) for hold in holds for edge in hold.edges if start < edge < end)})
         done = 0
-        for since, until in zip(edges, edges[1:], strict=False):
+        for since, until in pairwise(edges):
             held_ms = sum(hold.effect.ms for hold in holds if hold.on(np.array([since]))[0])
             each_us = int((self.consumer.ms_per_message + held_ms) * 1000)
             work_before = np.arange(len(waiting) - done) * each_us

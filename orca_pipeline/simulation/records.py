@@ -34,14 +34,14 @@ class Records:
         self._rows[type(shape), shape].append(rows)
 
     def add_spans(
-        self, shape: SpanShape, rows: Rows, failed: Mask, cause: Ints, slow: dict[int, Mask], delayed: dict[int, Mask]
+        self, shape: SpanShape, rows: Rows, failed: Mask, cause: Ints, slow: dict[int, Ints], delayed: dict[int, Ints]
     ) -> None:
         self.add(shape, rows)
         self.errors.append(rows.serial[failed])
         real = rows.missing == 0
         changes = [("missing", rows.missing), ("error", cause * failed), ("added", rows.added * real)]
-        changes += [("slow", rows.late), *(("slow", chosen * incident) for incident, chosen in slow.items())]
-        changes += [("delayed", chosen * incident) for incident, chosen in delayed.items()]
+        changes += [("slow", rows.late), *(("slow", (delay > 0) * incident) for incident, delay in slow.items())]
+        changes += [("delayed", (delay > 0) * incident) for incident, delay in delayed.items()]
         for change, incidents in changes:
             if len(index := np.flatnonzero(incidents)):
                 changed = np.full(len(index), SPAN_CHANGES.index(change))

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import cache
+from enum import IntEnum
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -18,10 +19,12 @@ from orca_pipeline.simulation.timeline import Timeline
 from orca_pipeline.simulation.tree import PLACEHOLDER
 from orca_pipeline.telemetry.series import Floats, Ints
 
-_GRPC_CODES = (
+_GrpcCode = IntEnum(
+    "_GrpcCode",
     "OK CANCELLED UNKNOWN INVALID_ARGUMENT DEADLINE_EXCEEDED NOT_FOUND ALREADY_EXISTS PERMISSION_DENIED "
-    "RESOURCE_EXHAUSTED FAILED_PRECONDITION ABORTED OUT_OF_RANGE UNIMPLEMENTED INTERNAL UNAVAILABLE DATA_LOSS"
-).split()
+    "RESOURCE_EXHAUSTED FAILED_PRECONDITION ABORTED OUT_OF_RANGE UNIMPLEMENTED INTERNAL UNAVAILABLE DATA_LOSS",
+    start=0,
+)
 
 
 class Outcome(NamedTuple):
@@ -36,8 +39,8 @@ class Outcome(NamedTuple):
 _OF_OUTCOME: dict[str, Callable[[Outcome], str]] = {
     "error": lambda outcome: outcome.message,
     "code": lambda outcome: str(outcome.code),
-    "code_name": lambda outcome: _GRPC_CODES[outcome.code],
-    "code_title": lambda outcome: _GRPC_CODES[outcome.code].title().replace("_", ""),
+    "code_name": lambda outcome: _GrpcCode(outcome.code).name,
+    "code_title": lambda outcome: _GrpcCode(outcome.code).name.title().replace("_", ""),
     "status": lambda outcome: str(outcome.status),
     "flags": lambda outcome: outcome.flags,
 }
@@ -80,7 +83,7 @@ def _uuids(keys: Ints) -> pa.Array:
     return _fixed_width(text.tobytes(), len(keys), 36)
 
 
-@cache
+@lru_cache(maxsize=512)
 def _choices(values: tuple[str, ...], in_json: bool) -> pa.Array:
     return pa.array([orjson.dumps(value).decode()[1:-1] if in_json else value for value in values], pa.string())
 
@@ -132,9 +135,8 @@ class Text:
         if name in self._variables:
             return self._draw(name, rows, in_json)
         if name in _OF_OUTCOME:
-            used, chosen = np.unique(rows.outcome, return_inverse=True)
-            texts = tuple(_OF_OUTCOME[name](self.outcomes[number]) for number in used)
-            return _choices.__wrapped__(texts, in_json).take(chosen)
+            texts = tuple(map(_OF_OUTCOME[name], self.outcomes[: rows.outcome.max(initial=0) + 1]))
+            return _choices(texts, in_json).take(rows.outcome)
         match name.partition("_"):
             case "time", _, "us":
                 return pa.array(rows.time).cast(pa.string())

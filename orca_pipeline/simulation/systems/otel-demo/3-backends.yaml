@@ -2,7 +2,7 @@
 operations:
   product-catalog.query:
     {like: sql, name: sql.conn.query, ms: 0.9, with: {statement: "SELECT id, name, price_units FROM catalog.products"},
-     closing: [{count: db_client}]}
+     opening: [{log: Querying catalog.products, severity: DEBUG}], closing: [{count: db_client}]}
   product-catalog.GetProduct:
     like: grpc.server
     ms: 0.3
@@ -40,6 +40,7 @@ operations:
     steps:
       - {attributes: {app.recommendation.cache_enabled: =false}, id: cache}
       - {call: product-catalog.ListProducts}
+      - {log: "Sampling 5 of 9 candidate products", severity: DEBUG, id: sampling}
       - {attributes: {app.products.count: =10, app.filtered_products.count: =9, app.filtered_products.list: "[$suggested]"}, id: size}
     on_error: [{call: exception}]
 
@@ -65,6 +66,10 @@ operations:
   cart.HGET: {like: valkey, with: {command: HGET}}
   cart.HMSET: {like: valkey, with: {command: HMSET}}
   cart.EXPIRE: {like: valkey, with: {command: EXPIRE}}
+  cart.accept:
+    steps:
+      - {log: "Request starting HTTP/2 POST http://cart:7070$endpoint - application/grpc -", with: &host {logger: Microsoft.AspNetCore.Hosting.Diagnostics}}
+      - {log: "Executing endpoint 'gRPC - $endpoint'", with: &routing {logger: Microsoft.AspNetCore.Routing.EndpointMiddleware}}
   cart.server:
     name: POST /oteldemo.CartService/$rpc_method
     kind: server
@@ -77,23 +82,24 @@ operations:
     on_error: [{call: exception}]
     closing:
       - {count: http_server, with: {status: "200"}}
-      - {log: "Request finished HTTP/2 POST http://cart:7070$endpoint - 200 - application/grpc ${elapsed_ms}ms", id: finished,
-         with: {logger: Microsoft.AspNetCore.Hosting.Diagnostics}}
+      - {log: "Executed endpoint 'gRPC - $endpoint'", with: *routing}
+      - {log: "Request finished HTTP/2 POST http://cart:7070$endpoint - 200 - application/grpc ${elapsed_ms}ms", id: finished, with: *host}
   cart.GetCart:
     like: cart.server
     with: {rpc_method: GetCart}
-    opening: [{event: Fetch cart}, {log: GetCartAsync called with userId=$cart_user}]
+    opening: [{call: cart.accept}, {event: Fetch cart}, {log: GetCartAsync called with userId=$cart_user}]
     steps: [{call: cart.HGET}, {attributes: {app.cart.items.count: =$items}}, {count: get_cart_latency}]
   cart.AddItem:
     like: cart.server
     with: {rpc_method: AddItem, endpoint: /oteldemo.CartService/AddItem}
     attributes: {app.product.id: $product, app.product.quantity: =$quantity}
-    opening: [{log: "AddItemAsync called with userId=$cart_user, productId=$product, quantity=$quantity"}]
+    opening: [{call: cart.accept}, {log: "AddItemAsync called with userId=$cart_user, productId=$product, quantity=$quantity"}]
     steps: [{call: cart.HGET}, {call: cart.HMSET}, {call: cart.EXPIRE}, {count: add_item_latency}]
   cart.EmptyCart:
     like: cart.server
     with: {rpc_method: EmptyCart, endpoint: /oteldemo.CartService/EmptyCart, flag: cartFailure}
     opening:
+      - {call: cart.accept}
       - {event: Empty cart}
       - {call: flagd.resolve, with: {flag_type: Boolean}}
       - {call: flag.evaluated_in_full, with: {json_mark: "=", reason: static}}
@@ -176,7 +182,8 @@ operations:
     steps: [{attributes: {app.quote.cost.total: =$shipping_cost}, id: total}, {log: Calculated quote, id: calculated, attributes: {total: =$shipping_cost}}]
   quote.closure: {name: "{closure}", ms: 0.15, steps: [{call: quote.calculate}]}
   quote.getquote:
-    {like: http.server, ms: 0.5, with: {host: "quote:8090", endpoint: /getquote}, steps: [{call: quote.closure}], closing: []}
+    {like: http.server, ms: 0.5, with: {host: "quote:8090", endpoint: /getquote}, steps: [{call: quote.closure}],
+     closing: [{log: '172.18.0.12 - "POST $endpoint HTTP/1.1" $status $bytes', id: access}]}
   shipping.get-quote:
     like: http.server
     name: /get-quote
@@ -230,7 +237,7 @@ operations:
     attributes: {app.order.id: $order}
     steps: [{call: email.send_email}]
     on_error: [{call: exception}]
-    closing: []
+    closing: [{log: '172.18.0.22 - - "POST $endpoint HTTP/1.1" $status - $elapsed_ms ms', id: access}]
 
   checkout.PlaceOrder:
     like: grpc.server
@@ -311,7 +318,7 @@ operations:
     ms: 1.2
     hides_errors: true
     opening: [{log: 'Order details: { "orderId": "$order", "shippingTrackingId": "$tracking" }.'}]
-    steps: [{call: accounting.INSERT}]
+    steps: [{call: accounting.INSERT}, {log: "Executed DbCommand (${elapsed_ms}ms) [CommandType='Text', CommandTimeout='30']"}]
     on_error: [{log: "Order parsing failed:", severity: ERROR, attributes: {exception.message: $error}}]
   accounting.INSERT:
     {like: sql, name: otel, ms: 2.4, with: {statement: 'INSERT INTO accounting."order" (order_id) VALUES (@p0)'}}

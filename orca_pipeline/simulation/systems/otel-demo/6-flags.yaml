@@ -122,7 +122,7 @@ flags:
       - primitive: wrong_output
         at: recommendation.get_product_list
         where: {cache_hit: "true"}
-        skip: [cache, product-catalog.ListProducts, size]
+        skip: [cache, product-catalog.ListProducts, sampling, size]
         steps:
           - {attributes: {app.recommendation.cache_enabled: =true, app.cache_hit: =true, app.products.count: =0}}
           - {log: "get_product_list: cache hit"}
