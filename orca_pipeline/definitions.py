@@ -8,6 +8,7 @@ from orca_pipeline.assets import flags, recordings, revision
 from orca_pipeline.assets.build_job import build_job
 from orca_pipeline.assets.jobs import JOBS
 from orca_pipeline.resources.pipeline import PipelineResource, logged_progress
+from orca_pipeline.stages.data_folder import DataFolder
 from orca_pipeline.stages.pipeline import BuildRequest, Progress
 
 
@@ -18,7 +19,7 @@ def build_definitions(data: Path, **resources: object) -> dg.Definitions:
         return build_definitions(data, **resources | {"progress": progress})
 
     usual = {
-        "pipeline": PipelineResource(data=str(data)),
+        "pipeline": PipelineResource(data=DataFolder(data)),
         "progress": logged_progress,
         # Results pass through the stage cache, never through Dagster.
         "io_manager": dg.mem_io_manager,

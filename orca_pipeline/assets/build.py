@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from typing import Any
 
@@ -55,8 +55,8 @@ def run_build(
         runs = _Runs(definitions, instance, pipeline)
         for name in names:
             runs.record(name, source if name == new else None)
-        excluded_cases(pipeline)
-        known = sorted({case.flag for case in all_cases(pipeline)})
+        excluded_cases(runs.pipeline)
+        known = sorted({case.flag for case in all_cases(runs.pipeline)})
         forced = {_known_flag(flag, known) for flag in flags}
         data.remember(request.as_last_build(names))
 
@@ -67,7 +67,7 @@ def run_build(
                 runs.launch(jobs.CURATE_FLAG, flag, f"flag {number} of {len(known)}, {flag}", ops)
         if not runs.are_current(FOR_A_REVISION, ""):
             runs.launch(jobs.MAKE_REVISION, "", "revision", {})
-        return summarize(pipeline, runs.computed, runs.seconds)
+        return summarize(runs.pipeline, runs.computed, runs.seconds)
 
 
 def _known_flag(typed: str, known: list[str]) -> str:
@@ -162,6 +162,7 @@ class _Runs:
         except dg.Failure as failure:
             raise (failure.__cause__ or RunError(str(failure.description))) from None
 
+        self.pipeline = replace(self.pipeline)  # Forgets the results that it looked up before this run.
         worked = False
         for event in result.get_asset_materialization_events():
             stage, metadata = event.materialization.asset_key.path[-1], event.materialization.metadata

@@ -38,7 +38,7 @@ def build_job(definitions_with: Callable[[Progress], dg.Definitions]) -> dg.JobD
         given = {key: value for key, value in config.values().items() if key != "flags" and value is not None}
         try:
             layer = given_layer(pipeline.settings | given, "the run config")
-            data = pipeline.folder
+            data = pipeline.data
             is_new = not pipeline.after_last_build
             request = BuildRequest.afresh(None, layer) if is_new else BuildRequest.carrying_on(data, None, layer)
             summary = run_build(definitions_with(progress), context.instance, data, request, config.flags, progress)

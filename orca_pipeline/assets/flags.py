@@ -67,11 +67,16 @@ def _report_families(_: Pipeline, results: Results) -> Report:
     from orca_pipeline.curation.families import Families
 
     rows = [
-        (name, *family.model_dump().values())
+        (name, family.name, family.service, len(family.items), family.layer, family.labelled_by)
         for name, result in results.items()
         for family in Families.load(result.folder / RESULT_FILE).families
     ]
-    return Report({"families": len(rows), "preview": table(("recording",), rows)})
+    return Report(
+        {
+            "families": len(rows),
+            "preview": table(("recording", "family", "service", "items", "layer", "labelled by"), rows),
+        }
+    )
 
 
 def _report_rubrics(_: Pipeline, results: Results) -> Report:

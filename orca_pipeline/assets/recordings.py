@@ -19,7 +19,7 @@ from orca_pipeline.assets.stage_asset import (
     define,
     outputs,
 )
-from orca_pipeline.documents import Stored, validate
+from orca_pipeline.documents import validate
 from orca_pipeline.errors import InputError, RunError
 from orca_pipeline.recording.recording import Recording
 from orca_pipeline.resources.pipeline import PipelineResource
@@ -99,12 +99,26 @@ def _report_tarball(_: Pipeline, results: Results) -> Report:
 
 
 def _report_telemetry(pipeline: Pipeline, results: Results) -> Report:
-    (name,) = results
-    metadata: Metadata = {str(table): rows for table, rows in recordings.open_telemetry(pipeline, name).rows().items()}
-    if (report := recordings.scrub_report(pipeline, name)) is None:
+    (recording,) = results
+    metadata: Metadata = {
+        str(name): rows for name, rows in recordings.open_telemetry(pipeline, recording).rows().items()
+    }
+    if (report := recordings.scrub_report(pipeline, recording)) is None:
         return Report(metadata, {NO_FLAG_NAME_REMAINS: Verdict(True, 'Not looked for: leaks = "keep".')})
-    verdict = Verdict(not report.remaining, f"Left: {report.remaining}." if report.remaining else "None is left.")
-    return Report(metadata | {"scrubbed": _figures(report)}, {NO_FLAG_NAME_REMAINS: verdict})
+    changes = [
+        (name, action, rule, rows)
+        for action, by_table in (("dropped", report.dropped), ("rewritten", report.rewritten))
+        for name, by_rule in by_table.items()
+        for rule, rows in by_rule.items()
+    ]
+    metadata |= {
+        "rows dropped": sum(rows for by_rule in report.dropped.values() for rows in by_rule.values()),
+        "rows rewritten": sum(rows for by_rule in report.rewritten.values() for rows in by_rule.values()),
+        "span metric samples derived": report.derived_samples,
+        "preview": table(("signal", "action", "rule", "rows"), changes),
+    }
+    left = ", ".join(f"{rows:,} in {name}" for name, rows in report.remaining.items() if rows)
+    return Report(metadata, {NO_FLAG_NAME_REMAINS: Verdict(not left, f"Rows that name one: {left or 'none'}.")})
 
 
 def _report_signals(_: Pipeline, results: Results) -> Report:
@@ -112,16 +126,7 @@ def _report_signals(_: Pipeline, results: Results) -> Report:
 
     (result,) = results.values()
     summary = SignalSummary.load(result.folder / recordings.SIGNAL_SUMMARY_FILE)
-    return Report(
-        {
-            key.replace("_", " "): value
-            for key, value in summary.model_dump(mode="json", exclude={"format_version"}).items()
-        }
-    )
-
-
-def _figures(document: Stored) -> dg.MetadataValue[object]:
-    return dg.MetadataValue.json(document.model_dump(mode="json", exclude={"format_version"}))
+    return Report({name.replace("_", " "): count for name, count in summary if name != "format_version"})
 
 
 def _one(step: Callable[[Pipeline, str], Step]) -> Callable[[Pipeline, str], dict[str, Step]]:

@@ -117,7 +117,7 @@ def outputs(
         yield from checks
         return
     seconds = [result.seconds for result in results.values() if result.seconds is not None]
-    provenance = {
+    provenance: Metadata = {
         "results computed": len(seconds),
         "results reused": len(results) - len(seconds),
         "seconds": round(float(sum(seconds)), 3),

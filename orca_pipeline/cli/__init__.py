@@ -1,5 +1,6 @@
 """The `orca-pipeline` program. Each command has a module, which imports what is slow only when the command runs."""
 
+import gc
 import json
 import sys
 from collections.abc import Sequence
@@ -26,6 +27,8 @@ app.add_typer(schedule.app, name="schedule")
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Exits with 0 when done, 1 when a check or a run failed, and 2 for bad input."""
+    # Importing Dagster makes a million lasting objects, which the usual threshold would scan again and again.
+    gc.set_threshold(50_000)
     shared = Shared()
     try:
         app(args=arguments, prog_name=PROGRAM, obj=shared)

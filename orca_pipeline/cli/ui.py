@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import socket
 import sys
 from typing import Annotated
@@ -25,7 +26,8 @@ def ui(
         socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
     except OSError as error:
         raise InputError(
-            f"cannot listen there ({error.strerror}); try another --port", place=f"{host}:{port}"
+            f"cannot listen there ({str(error.strerror).partition(' (')[0]}); try another --port",
+            place=f"{host}:{port}",
         ) from error
     open_instance(data).dispose()
     url = f"http://{host}:{port}"
@@ -33,11 +35,13 @@ def ui(
     text = f"Starting the UI at {url} over {shown(data.root)}; Ctrl-C stops it.{first_step}"
     print(json.dumps({"url": url, "data": shown(data.root)}) if shared.json else text, flush=True)
 
-    environment = os.environ | {"DAGSTER_HOME": str(data.dagster_home), "ORCA_DATA": str(data.root)}
+    environment = os.environ | {"ORCA_DATA": str(data.root)}
     if shared.config:
         environment["ORCA_CONFIG"] = str(shared.config.resolve())
     # Dagster takes over this process, so signals reach it. Its log goes to standard error.
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+    # Dagster handles SIGTERM as it finds SIGINT handled, and a script's background job ignores that.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
     options = ["--module-name", LOCATION, "--host", host, "--port", str(port), "--log-level", "warning"]
     python = [sys.executable, "-W", "ignore"]  # Or it advises `dg dev`, which is another package.
     os.execve(sys.executable, [*python, "-m", "dagster", "dev", *options], environment)

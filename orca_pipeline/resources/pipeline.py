@@ -1,6 +1,5 @@
 """The resources that give an asset its data folder, its settings and somewhere to report progress."""
 
-from pathlib import Path
 from typing import Any
 
 import dagster as dg
@@ -14,7 +13,8 @@ from orca_pipeline.stages.pipeline import LineProgress, Pipeline, Progress, sett
 class PipelineResource(dg.ConfigurableResource[Any]):
     """The data folder and the settings. Run config is stored and shown, so no secret belongs here."""
 
-    data: str = Field(description="The data folder.")
+    data: dg.ResourceDependency[DataFolder]
+    """Not run config: the instance that holds the run belongs to this folder."""
     settings: dict[str, Any] = Field(
         default={}, description="Keys of orca.toml to change for this run, such as `recordings` and `exclude`."
     )
@@ -22,14 +22,10 @@ class PipelineResource(dg.ConfigurableResource[Any]):
         default=True, description="Take the other settings, and the recordings, from the last build."
     )
 
-    @property
-    def folder(self) -> DataFolder:
-        return DataFolder(Path(self.data))
-
     def open(self, progress: Progress) -> Pipeline:
         given = given_layer(self.settings, "the run config's settings")
-        settings = settings_after_last_build(self.folder, given) if self.after_last_build else resolve(given)
-        return Pipeline(self.folder, settings, progress)
+        settings = settings_after_last_build(self.data, given) if self.after_last_build else resolve(given)
+        return Pipeline(self.data, settings, progress)
 
 
 @dg.resource(description="Writes progress to the run's log.")

@@ -3,15 +3,19 @@
 import os
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import wraps
 from pathlib import Path
+from typing import Any, TypeVar, cast
 
 from orca_pipeline.errors import RunError
 from orca_pipeline.settings import ORIGINS, Layer, Settings, environment_layer, file_layer, find_config, merge, resolve
 from orca_pipeline.stages.cache import Stage, Step
 from orca_pipeline.stages.data_folder import DataFolder, LastBuild
 
-_SECONDS_BETWEEN_LINES = 5
+_SECONDS_BETWEEN_LINES = 10
+
+T = TypeVar("T")
 
 
 class Progress:
@@ -42,9 +46,12 @@ class LineProgress(Progress):
 
 @dataclass(frozen=True)
 class Pipeline:
+    """It serves one step of a run, and remembers what it has looked up of earlier steps' results."""
+
     data: DataFolder
     settings: Settings
     progress: Progress
+    _looked_up: dict[object, Any] = field(default_factory=dict, init=False, repr=False)
 
     @property
     def recordings(self) -> list[str]:
@@ -57,6 +64,18 @@ class Pipeline:
         self, stage: Stage, partition: str | None, inputs: Mapping[str, str], work: Callable[[Path], object]
     ) -> Step:
         return Step(stage, partition, self.data.cache / stage.name, inputs, work)
+
+
+def looked_up_once(look_up: Callable[[Pipeline, str], T]) -> Callable[[Pipeline, str], T]:
+    """For what nearly every key of a recording is made from, and would else be read thousands of times."""
+
+    @wraps(look_up)
+    def once(pipeline: Pipeline, name: str) -> T:
+        if (look_up, name) not in pipeline._looked_up:
+            pipeline._looked_up[look_up, name] = look_up(pipeline, name)
+        return cast(T, pipeline._looked_up[look_up, name])
+
+    return once
 
 
 @dataclass(frozen=True)

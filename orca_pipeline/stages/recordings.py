@@ -10,7 +10,7 @@ from orca_pipeline.recording.recording import Recording
 from orca_pipeline.settings import Source
 from orca_pipeline.stages.cache import Result, Stage, Step, missing
 from orca_pipeline.stages.data_folder import NamedRecording
-from orca_pipeline.stages.pipeline import Pipeline
+from orca_pipeline.stages.pipeline import Pipeline, looked_up_once
 from orca_pipeline.telemetry.store import Telemetry
 
 if TYPE_CHECKING:
@@ -87,6 +87,7 @@ def record(pipeline: Pipeline, name: str, source: Source | None) -> Result:
     return result
 
 
+@looked_up_once
 def recorded(pipeline: Pipeline, name: str) -> Result:
     """The recording that a name points to, whatever made it."""
     named = pipeline.data.named_recording(name)
@@ -151,8 +152,8 @@ def scrub_report(pipeline: Pipeline, name: str) -> "ScrubReport | None":
 
 def require_no_leak(pipeline: Pipeline, name: str) -> None:
     report = scrub_report(pipeline, name)
-    if report and report.remaining:
-        raise RunError(f"the scrubbed telemetry of {name} still names a flag: {report.remaining}")
+    if report and (rows := sum(report.remaining.values())):
+        raise RunError(f"{rows} rows of the scrubbed telemetry of {name} still name a flag")
 
 
 def signals(pipeline: Pipeline, name: str) -> Step:
@@ -169,6 +170,7 @@ def _telemetry_digests(pipeline: Pipeline, name: str) -> dict[str, str]:
     return {"incident_run": recorded(pipeline, name).digest, "telemetry": telemetry(pipeline, name).require().digest}
 
 
+@looked_up_once
 def signal_digests(pipeline: Pipeline, name: str) -> dict[str, str]:
     """The inputs of any stage that calls `open_signals`, which reaches the event log and the telemetry too."""
     return _telemetry_digests(pipeline, name) | {"signals": signals(pipeline, name).require().digest}

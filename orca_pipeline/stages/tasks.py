@@ -13,7 +13,7 @@ from orca_pipeline.stages.cache import Result, Stage, Step
 from orca_pipeline.stages.exclusions import excluded_cases
 from orca_pipeline.stages.flags import RESULT_FILE, cases_in
 from orca_pipeline.stages.gates import grade_stock_answers
-from orca_pipeline.stages.pipeline import Pipeline
+from orca_pipeline.stages.pipeline import Pipeline, looked_up_once
 from orca_pipeline.stages.recordings import open_recording, open_signals, open_telemetry, recorded
 from orca_pipeline.tasks.rca.answers import Answers, decide_answers
 from orca_pipeline.tasks.rca.matrix import load_matrix
@@ -36,6 +36,7 @@ class RevisionPointer(Stored):
     id: str
 
 
+@looked_up_once
 def _rubrics(pipeline: Pipeline, name: str) -> dict[str, Result]:
     return {case.incident.id: flags.rubric(pipeline, case).require() for case in cases_in(pipeline, name)}
 
@@ -53,8 +54,9 @@ def _telemetry_digest(pipeline: Pipeline, name: str) -> str:
     return (recorded(pipeline, name) if is_raw else recordings.telemetry(pipeline, name).require()).digest
 
 
+@looked_up_once
 def task_specs(pipeline: Pipeline, name: str) -> Step:
-    inputs = recordings.signal_digests(pipeline, name)
+    measured = recordings.signal_digests(pipeline, name)
     rubrics = _rubrics(pipeline, name)
     questions = {case.incident.id: flags.questions(pipeline, case).require() for case in cases_in(pipeline, name)}
     excluded = sorted(case.incident.id for case in excluded_cases(pipeline) if case.recording == name)
@@ -74,7 +76,7 @@ def task_specs(pipeline: Pipeline, name: str) -> Step:
             is_quiet=lambda period: is_quiet(open_signals(pipeline, name), period),
         ).save(out / RESULT_FILE)
 
-    inputs |= {
+    inputs = measured | {
         "recording": name,
         "rubrics": _digest_of(rubrics),
         "questions": _digest_of(questions),

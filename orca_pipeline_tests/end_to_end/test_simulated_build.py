@@ -1,0 +1,222 @@
+"""One day of the simulated shop, from the schedule to graded tasks."""
+
+import json
+import os
+import shutil
+from pathlib import Path
+from unittest import mock
+
+import dagster as dg
+import pytest
+
+from orca_pipeline.definitions import build_definitions
+from orca_pipeline.publishing.revision import Revision
+from orca_pipeline.resources.instance import open_instance
+from orca_pipeline.stages.data_folder import DataFolder
+from orca_pipeline.tasks.grade import grade
+from orca_pipeline_tests.program import SALT, Program, sheet
+
+INCIDENTS = [
+    ("paymentFailure", "100%", "10:00", "10:50"),
+    ("failedReadinessProbe", "on", "13:00", "13:40"),
+    ("productCatalogFailure", "on", "17:00", "17:50"),
+]
+SMALL = ("--schedule", "day.json", "--load", "0.5")
+CURATION = [
+    "error_traces",
+    "error_logs",
+    "metric_changes",
+    "frontend_symptoms",
+    "metric_families",
+    "rubrics",
+    "questions",
+]
+
+
+def program_in(folder):
+    program = Program(folder)
+    program.schedule("day", *INCIDENTS)
+    return program
+
+
+@pytest.fixture(scope="module")
+def program(tmp_path_factory):
+    return program_in(tmp_path_factory.mktemp("shop"))
+
+
+@pytest.fixture(scope="module")
+def first(program):
+    return program.build(*SMALL)
+
+
+@pytest.fixture
+def built(program, first):
+    """The first build, with the data folder put back as that left it."""
+    assert program.build(*SMALL)["revision"] == first["revision"]
+    return first
+
+
+@pytest.fixture
+def launch(program, built):
+    """Launches a job as the UI does: over the same data, with only the given run config."""
+    data = DataFolder(program.folder / "data")
+    with mock.patch.dict(os.environ, ORCA_SALT=SALT), open_instance(data) as instance:
+        definitions = build_definitions(data.root)
+        yield lambda job, **options: definitions.resolve_job_def(job).execute_in_process(instance=instance, **options)
+
+
+def shown(result, asset):
+    events = result.get_asset_materialization_events()
+    (metadata,) = (event.materialization.metadata for event in events if event.asset_key == dg.AssetKey(asset))
+    return {key: value.value for key, value in metadata.items()}
+
+
+def test_a_build_reports_what_it_made(first):
+    assert (first["recording"], first["incidents"], first["rejected"], first["llm_calls"]) == ("day", 3, 1, 0)
+    assert first["tasks"] == len(sheet(first["path"], "tasks.csv")) > first["controls"] > 0
+    assert all(first["rows"].values())
+    assert {"incident_run[day]", "error_traces[paymentFailure]", "dataset_revision"} <= set(first["computed"])
+    assert first["seconds"]["error_traces"] > 0
+
+
+def test_the_flag_that_leaves_no_trace_is_rejected_with_the_reason(first):
+    evidence = json.loads((first["path"] / "evidence/day-failedReadinessProbe-on.json").read_text())
+    assert evidence["status"] == "rejected" and evidence["reason"]
+    assert first["without_task"] == {"day/day-failedReadinessProbe-on": evidence["reason"]}
+    assert any(evidence["reason"] in row.values() for row in sheet(first["path"], "rejected.csv"))
+
+
+def test_every_oracle_grades_1_and_a_missing_answer_0(first, tmp_path):
+    for row in sheet(first["path"], "tasks.csv"):
+        task = first["path"] / row["path"]
+        assert grade(task, task / "solution")["reward"] == 1
+        assert grade(task, tmp_path)["reward"] == 0
+
+
+def test_the_suggested_next_commands_work(program, built):
+    closing = program.run("build", *SMALL).out
+    assert built["revision"] in closing
+    view, grade = (line.split("orca-pipeline ")[1].split() for line in closing.splitlines()[-2:])
+    assert program.json(*view)["rows"]["spans"] > 0
+    assert (program.folder / "task-view/instruction.md").is_file()
+    assert program.json(*grade)["reward"] == 1
+
+
+def test_a_second_build_computes_nothing_and_launches_no_run(program, built):
+    with mock.patch.dict(os.environ), open_instance(DataFolder(program.folder / "data")) as instance:
+        runs = instance.get_runs_count()
+        again = program.build(*SMALL)
+        assert (again["revision"], again["computed"], again["seconds"]) == (built["revision"], [], {})
+        assert instance.get_runs_count() == runs > 0
+
+
+def test_one_salt_gives_one_revision_in_another_folder(first, tmp_path):
+    assert program_in(tmp_path).build(*SMALL)["revision"] == first["revision"]
+
+
+def test_another_seed_gives_another_revision_and_loses_nothing(program, built):
+    assert program.build(*SMALL, "--seed", 1)["revision"] != built["revision"]
+    back = program.build(*SMALL)
+    assert (back["revision"], back["computed"]) == (built["revision"], [])
+
+
+def test_a_flag_is_recomputed_alone_and_an_unchanged_result_stops_there(program, built):
+    again = program.build("--flag", "paymentFailure")
+    assert again["computed"] == [f"{stage}[paymentFailure]" for stage in CURATION]
+    assert again["revision"] == built["revision"]
+
+
+def test_recording_one_flag_again_changes_only_the_tasks_that_involve_it(program, built):
+    retake = program.schedule("retake", ("paymentFailure", "50%", "15:00", "16:00"), start_date="2026-04-26")
+    combined = program.build(
+        "--schedule", retake, "--load", 0.5, "--recording", "day", "--exclude", "day/paymentFailure"
+    )
+    assert (combined["recordings"], combined["excluded"]) == (["day", "retake"], 1)
+    assert not [stage for stage in combined["computed"] if "[day]" in stage or "productCatalog" in stage]
+
+    def tasks(revision, of_payment):
+        return {
+            (record.task.recording, record.written.digest)
+            for record in Revision.open(revision["path"]).records
+            if ("paymentFailure" in record.task.event_id) == of_payment
+        }
+
+    assert tasks(combined, False) == tasks(built, False) != set()
+    assert {recording for recording, _ in tasks(combined, True)} == {"retake"}
+
+
+def test_a_snapshot_comes_back_as_the_same_recording(program, built, launch):
+    tarball = Path(shown(launch("record", partition_key="day"), "snapshot_tarball")["path"])
+    again = program.build("--from", tarball, "--name", "day")
+    assert again["revision"] == built["revision"]
+    assert again["computed"] == ["incident_run[day]"]
+
+
+def test_a_deleted_revision_or_instance_comes_back_from_the_cache(program, built):
+    shutil.rmtree(built["path"])
+    shutil.rmtree(program.folder / "data/dagster")
+    again = program.build(*SMALL)
+    assert (again["revision"], again["computed"]) == (built["revision"], ["dataset_revision"])
+    assert (built["path"] / "tasks.csv").is_file()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (("--flag", "paymentFailur"), "did you mean 'paymentFailure'"),
+        ((*SMALL, "--exclude", "nope*"), "'nope*' matches no incident"),
+        (("--recording", "nope"), "the stored ones are day"),
+    ],
+)
+def test_a_name_that_matches_nothing_is_refused_and_not_remembered(program, built, arguments, message):
+    remembered = (program.folder / "data/last-build.json").read_text()
+    outcome = program.run("build", *arguments)
+    assert outcome.code == 2 and message in outcome.err
+    assert (program.folder / "data/last-build.json").read_text() == remembered
+
+
+def test_one_job_takes_a_flag_through_to_the_revision(built, launch):
+    result = launch("backfill_flag", partition_key="productCatalogFailure")
+    traces = shown(result, "error_traces")
+    assert traces["results computed"] == 1 and traces["items"] > 0
+    assert r"product\-catalog" in traces["preview"]
+    assert shown(result, "dataset_revision")["revision"] == built["revision"]
+    checks = {check.check_name: check.passed for check in result.get_asset_check_evaluations()}
+    assert checks["oracle_passes"] and checks["left_evidence"]
+
+
+def test_run_config_changes_one_launch(built, launch):
+    config = {"resources": {"pipeline": {"config": {"settings": {"exclude": ["paymentFailure"]}}}}}
+    assert 0 < shown(launch("make_revision", run_config=config), "dataset_revision")["tasks"] < built["tasks"]
+    assert shown(launch("make_revision"), "dataset_revision")["revision"] == built["revision"]
+
+
+def test_the_build_job_carries_on_from_the_last_build(built, launch):
+    assert launch("build").output_for_node("run_what_is_stale", "revision") == built["revision"]
+
+
+def test_a_missing_upstream_result_says_what_to_materialize(launch):
+    config = {"resources": {"pipeline": {"config": {"settings": {"leaks": "keep"}}}}}
+    with pytest.raises(dg.Failure, match=r"partition day of telemetry\. Materialize it first"):
+        launch("curate_flag", partition_key="paymentFailure", run_config=config)
+
+
+def test_a_broken_oracle_fails_its_check_and_enters_no_revision(program, built):
+    arguments = ("build", *SMALL, "--config", "other.toml")
+    (program.folder / "other.toml").write_text('org = "other"')
+    with mock.patch("orca_pipeline.tasks.rca.key._claim", return_value={"service": "nobody"}):
+        outcome = program.run(*arguments)
+    assert outcome.code == 1 and "oracle_passes" in outcome.err and "Traceback" not in outcome.err
+    assert program.run(*arguments).code == 1
+
+    data = DataFolder(program.folder / "data")
+    with mock.patch.dict(os.environ, ORCA_SALT=SALT), open_instance(data) as instance:
+        job = build_definitions(data.root).resolve_job_def("make_revision")
+        with pytest.raises(dg.Failure, match="does not grade 1"):
+            job.execute_in_process(instance=instance, asset_selection=[dg.AssetKey("dataset_revision")])
+
+
+def test_the_salt_is_written_nowhere(program, built):
+    files = [file for file in (program.folder / "data").rglob("*") if file.is_file() and file.suffix != ".parquet"]
+    assert any(file.suffix == ".db" for file in files)
+    assert not [file for file in files if SALT.encode() in file.read_bytes()]
