@@ -1,6 +1,8 @@
 """Harbor's formats, for any kind of task: `task.toml`, `dataset.toml`, task folders and their digests."""
 
 import hashlib
+import io
+import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -98,21 +100,26 @@ def read_task_config(task: Path) -> TaskConfig:
     return validate(TaskConfig, read_document(task / "task.toml"), task / "task.toml")
 
 
+# A revision has tens of thousands of small files, and a Path for each would cost more than writing it.
+
+
 def write_files(files: Files, folder: Path) -> None:
-    """Writes a new folder. A file that starts with `#!` is executable."""
-    for parent in {name.rpartition("/")[0] for name in files}:
+    """Writes new files. One that starts with `#!` is executable."""
+    for parent in sorted({name.rpartition("/")[0] for name in files}):
         (folder / parent).mkdir(parents=True, exist_ok=True)
     for name, content in files.items():
-        path = folder / name
-        path.write_bytes(content)
-        if content.startswith(b"#!"):
-            path.chmod(0o755)
+        mode = 0o777 if content.startswith(b"#!") else 0o666
+        with os.fdopen(os.open(f"{folder}/{name}", os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode), "wb") as file:
+            file.write(content)
 
 
 def read_files(folder: Path) -> Files:
-    return {
-        path.relative_to(folder).as_posix(): path.read_bytes() for path in sorted(folder.rglob("*")) if path.is_file()
-    }
+    files = {}
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with io.FileIO(f"{parent}/{name}") as file:
+                files[f"{parent}/{name}".removeprefix(f"{folder}/")] = file.readall()
+    return dict(sorted(files.items()))
 
 
 def task_digest(files: Files) -> str:
