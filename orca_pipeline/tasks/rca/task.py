@@ -20,6 +20,16 @@ DIFFICULTIES: tuple[Difficulty, ...] = ("easy", "medium", "hard")
 _GRANULARITIES: dict[Difficulty, Granularity] = {"easy": "easy", "medium": "hard", "hard": "universal"}
 
 
+class Topic(Model):
+    """What a complaint is about. An empty field leaves that open, so a hard complaint has none set."""
+
+    audience: Literal["user", "operator", ""] = ""
+    area: str = ""
+    feature: str = ""
+    problem: str = ""
+    """For users, a symptom type. For operators, what monitoring shows, such as `cpu` or `errors`."""
+
+
 class Spec(Model):
     """A task before its answer is decided.
 
@@ -38,6 +48,8 @@ class Spec(Model):
     difficulty: Difficulty
     complaint: str
     """One or two whole sentences. ORCA-bench's `user_facing_issue`."""
+    topic: Topic = Topic()
+    worded_by: Origin = "rule"
 
     time_zone: str
     """The IANA zone in which the prompt states times."""
@@ -47,7 +59,7 @@ class Spec(Model):
     """How the time is reported. A control is worded in the style of one of the other sections."""
     phrasing: Phrasing
     reported_styled: str
-    """Such as `at 2:10 PM today ET` or `sometime yesterday`; fits after "It started"."""
+    """When the trouble was seen, such as `at 2:10 PM today ET` or `sometime yesterday`."""
     reported: Instant | None = None
     """The reported moment, or the centre of a range. None for a part of a day, or a day."""
     reported_period: Period | None = None

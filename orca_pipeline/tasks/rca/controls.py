@@ -1,0 +1,104 @@
+"""Where a control can stand: a window with no listed event and no gap, which is measured to be quiet."""
+
+from bisect import bisect_right
+from collections.abc import Callable, Iterator
+from datetime import datetime, timedelta
+from functools import cache
+from random import Random
+
+from orca_pipeline.periods import Period, clip, subtract
+from orca_pipeline.recording.events import Incident
+from orca_pipeline.recording.recording import Recording
+from orca_pipeline.tasks.rca.clock import MINUTE, floor_minute, local_time
+from orca_pipeline.tasks.rca.matrix import Controls, Minutes, Slot
+from orca_pipeline.tasks.rca.timing import Timer, Timing, Unfit
+
+# Effects outlast a fault, and the times in an event log can be a little late.
+_AFTERMATH = timedelta(minutes=5)
+_LABEL_SLACK = timedelta(minutes=2)
+_FARTHEST_TWIN_HOURS = 14 * 24
+
+
+class Noisy(Unfit):
+    """The window passed every rule, but not the measurement."""
+
+
+class QuietTime:
+    """The fault-free time of one recording. Every listed event counts, whether or not it makes a task."""
+
+    def __init__(self, recording: Recording, is_quiet: Callable[[Period], bool]) -> None:
+        self._info = recording.info
+        self._free = subtract([self._info.period], (incident.period for incident in recording.incidents))
+        self._is_quiet = cache(is_quiet)
+
+    def around(self, window: Period) -> Period:
+        """The fault-free stretch that holds a control's window. The slow measurement comes last."""
+        whole = self._info.period
+        recorded = clip([window], whole)
+        if not recorded:
+            raise Unfit("its window lies outside the recording")
+        (padded,) = clip([Period(window.start - _AFTERMATH, window.end + _LABEL_SLACK)], whole)
+        index = bisect_right(self._free, padded.start, key=lambda period: period.start) - 1
+        if index < 0 or not self._free[index].covers(padded):
+            raise Unfit("a listed event runs in or next to its window")
+        # A signal's first and last records fall a little inside the recording's bounds, and that is no gap.
+        inner = clip(recorded, whole.widened(-_LABEL_SLACK)) or recorded
+        for table, covered in self._info.coverage.items():
+            if covered and subtract(inner, covered):
+                raise Unfit(f"a gap in the {table} covers part of its window")
+        if not self._is_quiet(recorded[0]):
+            raise Noisy("its window is not quiet, though no event is listed there")
+        return self._free[index]
+
+
+def twin_starts(start: datetime, timer: Timer, shift_hours: int, random: Random) -> list[datetime]:
+    """Moments in the incident's split that could pass for its start: the same minute, the nearest time of day first."""
+    bounds, hour = timer.splits[timer.split_at(start)], start.astimezone(timer.zone).hour
+    ranked = []
+    for hours in range(-_FARTHEST_TWIN_HOURS, _FARTHEST_TWIN_HOURS + 1):
+        moment = start + timedelta(hours=hours)
+        if hours and bounds.holds(moment):
+            distance = abs((moment.astimezone(timer.zone).hour - hour + 12) % 24 - 12)
+            if distance <= shift_hours:
+                ranked.append((distance, random.random(), moment))
+    return [moment for *_, moment in sorted(ranked)]
+
+
+def anchor_presents(recording: Recording, controls: Controls, timer: Timer) -> dict[str, dict[str, datetime]]:
+    """The presents of ORCA-bench's controls, by incident id and then by a label such as `pre60m`.
+
+    A day's incidents share an anchor hour, so each takes the next free minute. That follows from the event log
+    alone, so excluding one incident moves no other's control.
+    """
+    taken: set[datetime] = set()
+    presents: dict[str, dict[str, datetime]] = {}
+    for incident in recording.incidents:
+        presents[incident.id] = {}
+        for label, present, step in _anchors(incident, controls, timer):
+            while present in taken:
+                present += step
+            taken.add(present)
+            presents[incident.id][label] = present
+    return presents
+
+
+def time_anchored(present: datetime, slot: Slot, incident: Incident, timer: Timer) -> Timing:
+    """ORCA-bench's control reads as a fresh page: it reports the present."""
+    split = timer.split_at(incident.start)
+    if not timer.splits[split].start < present <= timer.splits[split].end:
+        raise Unfit(f"the present would lie outside the recording's {split} time")
+    return timer.report(slot, present, present, split)
+
+
+def anchored_slots(controls: Controls) -> list[Slot]:
+    return [Slot("exact", phrasing, Minutes(0, 0)) for phrasing in dict.fromkeys(controls.phrasings)]
+
+
+def _anchors(incident: Incident, controls: Controls, timer: Timer) -> Iterator[tuple[str, datetime, timedelta]]:
+    day = incident.start.astimezone(timer.zone).date()
+    for minutes in controls.pre_incident_minutes:
+        anchor = local_time(day, controls.pre_anchor_hour_local, timer.zone)
+        yield f"pre{minutes}m", min(floor_minute(incident.start) - minutes * MINUTE, anchor), -MINUTE
+    for minutes in controls.post_incident_minutes:
+        anchor = local_time(day, controls.post_anchor_hour_local, timer.zone)
+        yield f"post{minutes}m", max(floor_minute(incident.end) + minutes * MINUTE, anchor), MINUTE

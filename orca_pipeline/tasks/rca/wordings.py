@@ -1,0 +1,121 @@
+"""The sentences that complaints are made from. None says when, or whether the trouble is over."""
+
+from orca_pipeline.tasks.rca.topics import Sighting
+
+HARD = (
+    "Something seems to be wrong in production.",
+    "We've had a report of a problem in production, with no details.",
+    "Someone flagged that production looked unhealthy, but didn't say how.",
+    "A possible incident was raised. Nobody has narrowed it down yet.",
+    "There's talk in the incident channel that something is off.",
+    "A ticket came in that says only that the system is misbehaving.",
+    "The last shift passed on a vague report of trouble in production.",
+    "We were asked to look into a possible production issue.",
+    "An escalation reached on-call without a description.",
+    "Word is that something isn't right with the system. That's all we have.",
+    "A colleague thinks that production had a problem, but couldn't say what.",
+    "There's an unconfirmed report of degraded service.",
+)
+
+_MEDIUM_USER = (
+    "Customers are having trouble with {area}.",
+    "Support is getting complaints about {area}.",
+    "Users say that something is off with {area}.",
+    "We've had several tickets about {area}.",
+    "People are reporting problems with {area}.",
+    "Customer care has escalated an issue with {area}.",
+)
+_MEDIUM_OPERATOR = (
+    "Monitoring raised a warning about {systems}.",
+    "An operator says that something looks off in {systems}.",
+    "An alert fired for {systems}. No customer has complained.",
+    "The dashboards for {systems} don't look normal.",
+    "The platform team wants someone to check on {systems}.",
+    "A routine check turned up something odd in {systems}.",
+)
+
+_EASY_USER = {
+    "http_5xx": (
+        "Customers get a server error {when} they try to {action}.",
+        "Support has tickets about {name}: people try to {action} and {often}get an error.",
+        "Users report that {some}attempts to {action} fail with a server error.",
+        "There are complaints about errors from {name}. It happens {when} someone tries to {action}.",
+    ),
+    "http_4xx": (
+        "Customers are turned away {when} they try to {action}.",
+        "Support has tickets about {name}: people try to {action} and the request is {often}rejected.",
+        "Users report that {some}attempts to {action} are refused, though they did nothing wrong.",
+        "There are complaints about rejected requests from {name}. It happens {when} someone tries to {action}.",
+    ),
+    "http_timeout": (
+        "Customers hit a timeout {when} they try to {action}.",
+        "Support has tickets about {name}: people try to {action}, and it {often}hangs and then gives up.",
+        "Users report that {some}attempts to {action} time out.",
+        "There are complaints about timeouts from {name}. It happens {when} someone tries to {action}.",
+    ),
+    "slow_response": (
+        "Customers are kept waiting {when} they try to {action}.",
+        "Support has tickets about {name}: it {often}takes much longer than usual to {action}.",
+        "Users report that {some}attempts to {action} are unusually slow.",
+        "There are complaints about the speed of {name}. It drags {when} someone tries to {action}.",
+    ),
+    "visual_degradation": (
+        "Customers say that the page looks broken {when} they try to {action}.",
+        "Support has screenshots of {name} not displaying properly.",
+        "Users report that the page {often}doesn't draw properly when they try to {action}.",
+        "There are complaints about the look of {name}: parts of the page {often}stay blank.",
+    ),
+    "partial_content": (
+        "Customers find things missing {when} they try to {action}.",
+        "Support has tickets about {name}: the page loads, but some of the content is {often}not there.",
+        "Users report that {some}attempts to {action} come back empty or incomplete.",
+        "There are complaints about missing content in {name}, with no error shown.",
+    ),
+    "stale_content": (
+        "Customers see information that looks wrong or out of date {when} they try to {action}.",
+        "Support has tickets about {name}: the page loads, but what it shows is {often}not right.",
+        "Users report that {some}attempts to {action} bring up outdated content.",
+        "There are complaints about stale content in {name}, with no error shown.",
+    ),
+}
+_EASY_OPERATOR = (
+    "Monitoring shows {problem} in {systems}. No customer has complained.",
+    "An alert fired for {problem} somewhere in {systems}.",
+    "An operator noticed {problem} in {systems} and wants to know why.",
+    "The platform team reports {problem} in {systems}. Support has heard nothing.",
+)
+_OPERATOR_PROBLEMS = {
+    "cpu": "high CPU use",
+    "memory": "unusual memory use",
+    "queue": "a growing backlog",
+    "latency": "slow internal calls",
+    "errors": "failing internal calls",
+    "traffic": "far more activity than usual",
+    "silence": "a drop in routine activity",
+    "logs": "unusual log messages",
+    "metric": "a metric well outside its normal range",
+}
+
+
+def easy_wordings(sighting: Sighting) -> list[str]:
+    """They name the feature and the symptom."""
+    topic = sighting.topic
+    if topic.audience == "operator":
+        problem = _OPERATOR_PROBLEMS[topic.problem]
+        return [template.format(problem=problem, systems=_systems(topic.area)) for template in _EASY_OPERATOR]
+    when, often, some = ("whenever", "", "") if sighting.always else ("some of the time when", "sometimes ", "some ")
+    return [
+        template.format(name=topic.feature, action=sighting.action, when=when, often=often, some=some)
+        for template in _EASY_USER[topic.problem]
+    ]
+
+
+def medium_wordings(sighting: Sighting) -> list[str]:
+    """They name only the area."""
+    area = sighting.topic.area
+    templates = _MEDIUM_OPERATOR if sighting.topic.audience == "operator" else _MEDIUM_USER
+    return [template.format(area=area, systems=_systems(area)) for template in templates]
+
+
+def _systems(area: str) -> str:
+    return f"the systems that support {area}" if area else "the back end"
