@@ -34,7 +34,7 @@ def shop_system() -> System:
             variants=tuple(fault.variants),
             services=fault.services or (fault.effects[0].service,),
             kinds=fault.kinds or (fault.effects[0].primitive,),
-            description=fault.description,
+            description=fault.description or f"Simulated {fault.effects[0].primitive} at {fault.effects[0].at}.",
         )
         for name, fault in packaged_system(OTEL_DEMO).faults.items()
     }

@@ -18,7 +18,7 @@ from orca_pipeline.simulation.queues import Queue
 from orca_pipeline.simulation.records import Records
 from orca_pipeline.simulation.resources import Raised, Resources
 from orca_pipeline.simulation.rows import Rows
-from orca_pipeline.simulation.tables import Rendered, Tables
+from orca_pipeline.simulation.tables import Columns, Rendered, Tables
 from orca_pipeline.simulation.text import Text
 from orca_pipeline.simulation.timeline import MINUTE_US, Injection, Timeline
 from orca_pipeline.simulation.tree import MeasureShape, Node, Topic, Trees
@@ -69,6 +69,7 @@ class Simulation:
         renderers: dict[TableName, Callable[[], Rendered]] = {"spans": tables.spans, "logs": tables.logs}
         for name, render in renderers.items():
             records, truth = render()
+            pa.default_memory_pool().release_unused()
             chunk.telemetry[name] = self._due(name, records, SORT_ORDER[name], timeline.end)
             chunk.truth[name] = self._due(f"{name} truth", truth, (*SORT_ORDER[name], "incident"), timeline.end)
         chunk.telemetry["metrics"], raised = self._sample(chunk.telemetry["spans"], period, timeline)
@@ -122,16 +123,19 @@ class Simulation:
             values = rows.elapsed / 1000 / measure.unit_ms if measure.bounds else stage.text.numbers(shape.value, rows)
             totals.observe(np.array(keys, dtype=np.int64)[labels.indices.to_numpy()], rows.time.copy(), values)
 
-    def _due(self, name: str, records: pa.Table, order: Sequence[str], end_us: int) -> pa.Table:
-        """Sorts the records, and keeps those of a later period back."""
-        if name in self._early:
-            records = pa.concat_tables([self._early.pop(name), records])
-        times = records["time"].cast(pa.int64())
-        keys = pa.table([times, *(records[column].cast(pa.string()) for column in order[1:])], names=list(order))
-        records = records.take(pc.sort_indices(keys, [(column, "ascending") for column in order]))
+    def _due(self, name: str, columns: Columns, order: Sequence[str], end_us: int) -> pa.Table:
+        """Sorts the records, and keeps those of a later period back. It empties `columns` as it goes."""
+        if (early := self._early.pop(name, None)) is not None:
+            for column in columns:
+                columns[column] = pa.concat_arrays([*early[column].chunks, columns[column]])
+        times = columns["time"].cast(pa.int64())
+        keys = pa.table([times, *(columns[column].cast(pa.string()) for column in order[1:])], names=list(order))
+        places = pc.sort_indices(keys, [(column, "ascending") for column in order])
+        del keys
+        records = pa.table({column: columns.pop(column).take(places) for column in list(columns)})
         due = int(np.count_nonzero(times.to_numpy() < end_us))
         if due < records.num_rows:
-            self._early[name] = records.take(np.arange(due, records.num_rows))
+            self._early[name] = _compacted(records.take(np.arange(due, records.num_rows)))
         return records.slice(0, due)
 
     def _sample(self, spans: pa.Table, period: Period, timeline: Timeline) -> tuple[pa.Table, list[Raised]]:
@@ -161,3 +165,12 @@ class Simulation:
         ]
         self._raised.update((incident, series) for incident, series, _ in raised)
         return pa.Table.from_pylist(rows, METRIC_TRUTH)
+
+
+def _compacted(records: pa.Table) -> pa.Table:
+    """Without the dictionary entries that no row uses, which would otherwise pile up from period to period."""
+    columns = [
+        column.cast(pa.string()).dictionary_encode() if pa.types.is_dictionary(column.type) else column
+        for column in records.columns
+    ]
+    return pa.table(columns, names=records.column_names)

@@ -17,12 +17,14 @@ from orca_pipeline.simulation.tree import AttributesShape, EventShape, LogShape,
 from orca_pipeline.telemetry.schema import TIMESTAMP
 from orca_pipeline.telemetry.series import Ints
 
+Columns = dict[str, pa.Array]
+
 
 class Rendered(NamedTuple):
-    """Unsorted. Text that repeats is dictionary-encoded."""
+    """Unsorted. Text that repeats is dictionary-encoded. Columns are loose, so that each can be freed on its own."""
 
-    records: pa.Table
-    truth: pa.Table
+    records: Columns
+    truth: Columns
 
 
 def _coded(values: Sequence[str], chosen: Ints) -> pa.Array:
@@ -32,6 +34,13 @@ def _coded(values: Sequence[str], chosen: Ints) -> pa.Array:
 
 def _texts(parts: Sequence[pa.Array]) -> pa.Array:
     return pa.concat_arrays([pa.array([], pa.string()), *parts])
+
+
+def _real(columns: Columns, rows: Rows) -> Columns:
+    if not rows.missing.any():
+        return columns
+    happened = pa.array(rows.missing == 0)
+    return {name: columns.pop(name).filter(happened) for name in list(columns)}
 
 
 class Tables:
@@ -63,59 +72,56 @@ class Tables:
         link_ids = hex_ids(rows.link_trace[linked], long=True), hex_ids(rows.link_span[linked])
         links = join('[{"trace_id":"', link_ids[0], '","span_id":"', link_ids[1], '"}]')
         services = [shape.service for shape in shapes]
-        table = pa.table(
-            {
-                "time": pa.array(rows.time.copy(), TIMESTAMP),
-                "end_time": pa.array(rows.time + rows.elapsed, TIMESTAMP),
-                "duration_ms": rows.elapsed / 1000,
-                "service": _coded(services, shape_of),
-                "name": _coded([shape.name for shape in shapes], shape_of),
-                "kind": _coded([shape.kind for shape in shapes], shape_of),
-                "status": _coded(["unset", "error"], failed),
-                "status_message": _coded([outcome.message for outcome in self._text.outcomes], rows.outcome * failed),
-                "trace_id": hex_ids(rows.trace, long=True),
-                "span_id": hex_ids(rows.span),
-                "parent_id": hex_ids(rows.parent),
-                "attributes": join("{", members, comma, later, "}"),
-                "events": join("[", self._notes(EventShape, place), "]"),
-                "links": _texts([pa.array(["[]"]), links]).take(np.cumsum(linked) * linked),
-                "resource": self._resources(services, shape_of, rows.time),
-            }
-        )
+        columns = {
+            "time": pa.array(rows.time.copy(), TIMESTAMP),
+            "end_time": pa.array(rows.time + rows.elapsed, TIMESTAMP),
+            "duration_ms": pa.array(rows.elapsed / 1000),
+            "service": _coded(services, shape_of),
+            "name": _coded([shape.name for shape in shapes], shape_of),
+            "kind": _coded([shape.kind for shape in shapes], shape_of),
+            "status": _coded(["unset", "error"], failed),
+            "status_message": _coded([outcome.message for outcome in self._text.outcomes], rows.outcome * failed),
+            "trace_id": hex_ids(rows.trace, long=True),
+            "span_id": hex_ids(rows.span),
+            "parent_id": hex_ids(rows.parent),
+            "attributes": join("{", members, comma, later, "}"),
+            "events": join("[", self._notes(EventShape, place), "]"),
+            "links": _texts([pa.array(["[]"]), links]).take(np.cumsum(linked) * linked),
+            "resource": self._resources(services, shape_of, rows.time),
+        }
+        del members, later
         serial, incident, change = np.concatenate([np.empty((3, 0), np.int64), *self._records.touched], axis=1)
         order = np.lexsort((change, incident, serial))
         first = order[np.unique((serial * len(self._incident_ids) + incident)[order], return_index=True)[1]]
-        truth = self._truth(table, place[serial[first]], incident[first], _coded(SPAN_CHANGES, change[first]))
-        return Rendered(table.filter(rows.missing == 0), truth)
+        truth = self._truth(columns, place[serial[first]], incident[first], _coded(SPAN_CHANGES, change[first]))
+        return Rendered(_real(columns, rows), truth)
 
     def logs(self) -> Rendered:
         groups = list(self._records.drain(LogShape))
         shapes, rows = [shape for shape, _ in groups], Rows.joined([part for _, part in groups])
         shape_of = np.repeat(np.arange(len(groups)), np.array([len(part) for _, part in groups], dtype=np.int64))
         services, render = [shape.service for shape in shapes], self._text.render
-        table = pa.table(
-            {
-                "time": pa.array(rows.time.copy(), TIMESTAMP),
-                "service": _coded(services, shape_of),
-                "severity": _coded([shape.severity for shape in shapes], shape_of),
-                "body": _texts([render(shape.body, part) for shape, part in groups]),
-                "scope": _coded([shape.scope for shape in shapes], shape_of),
-                "trace_id": hex_ids(rows.trace, long=True),
-                "span_id": hex_ids(rows.span),
-                "attributes": _texts([render(shape.attributes, part, in_json=True) for shape, part in groups]),
-                "resource": self._resources(services, shape_of, rows.time),
-            }
-        )
+        columns = {
+            "time": pa.array(rows.time.copy(), TIMESTAMP),
+            "service": _coded(services, shape_of),
+            "severity": _coded([shape.severity for shape in shapes], shape_of),
+            "body": _texts([render(shape.body, part) for shape, part in groups]),
+            "scope": _coded([shape.scope for shape in shapes], shape_of),
+            "trace_id": hex_ids(rows.trace, long=True),
+            "span_id": hex_ids(rows.span),
+            "attributes": _texts([render(shape.attributes, part, in_json=True) for shape, part in groups]),
+            "resource": self._resources(services, shape_of, rows.time),
+        }
         incident = np.where(rows.missing > 0, rows.missing, rows.added)
         touched = np.flatnonzero(incident)
         change = _coded(["added", "missing"], (rows.missing[touched] > 0).astype(np.int64))
-        truth = self._truth(table, touched, incident[touched], change)
+        truth = self._truth(columns, touched, incident[touched], change)
         statements = _coded([shape.statement for shape in shapes], shape_of[touched])
-        return Rendered(table.filter(rows.missing == 0), truth.append_column("statement", statements))
+        return Rendered(_real(columns, rows), truth | {"statement": statements})
 
-    def _truth(self, table: pa.Table, places: Ints, incidents: Ints, change: pa.Array) -> pa.Table:
-        touched = table.take(places).append_column("incident", _coded(self._incident_ids, incidents))
-        return touched.append_column("change", change)
+    def _truth(self, columns: Columns, places: Ints, incidents: Ints, change: pa.Array) -> Columns:
+        touched = {name: column.take(places) for name, column in columns.items()}
+        return touched | {"incident": _coded(self._incident_ids, incidents), "change": change}
 
     def _notes(self, kind: type[EventShape] | type[AttributesShape], place: Ints) -> pa.Array:
         """For each span, its events or later attributes in the order of time, with commas between them."""

@@ -71,7 +71,7 @@ faults:
   fraudGroupRebalancing:
     {primitive: queue, at: fraud-detection.receive, ms: 120000, services: [fraud-detection, kafka], kinds: [queue, latency],
      steps: [{log: "Request joining group due to: group is already rebalancing", severity: WARN}]}
-  checkoutPublishesTwice:
+  checkoutRepublishes:
     {primitive: traffic, at: checkout.publish, services: [checkout, kafka], kinds: [queue, traffic], steps: [{publish: orders, repeat: 12}]}
 
   # traffic
