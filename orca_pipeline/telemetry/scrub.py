@@ -105,10 +105,10 @@ def find_names(telemetry: Telemetry, names: Sequence[str], period: Period | None
 
 
 def _naming(table: TableName, records: pa.Table, names: Sequence[str]) -> Mask:
-    rows = np.zeros(len(records), dtype=np.bool_)
-    for name in text_columns(table) if names else ():
-        rows |= holding(records[name].combine_chunks(), any_name(names))
-    return rows
+    if not names:
+        return np.zeros(len(records), dtype=np.bool_)
+    columns = [records[name].combine_chunks() for name in text_columns(table)]
+    return np.asarray(np.any(holding(columns, any_name(names)), axis=0))
 
 
 def _read(table: TableName, file: Path | None, columns: list[str] | None = None) -> pa.Table:

@@ -19,13 +19,22 @@ from orca_pipeline.telemetry.scrub_text import (
     whole_value,
     without_events,
 )
-from orca_pipeline.telemetry.text_columns import Mask, as_mask, compact, encoded, holding, matching, replaced
+from orca_pipeline.telemetry.text_columns import (
+    Mask,
+    as_mask,
+    compact,
+    encoded,
+    equal_to_any,
+    holding,
+    matching,
+    replaced,
+)
 
 DESCENDANTS_RULE = "descendants of dropped spans"
 ATTACHED_LOGS_RULE = "logs of dropped spans"
 
 ID_COLUMNS = ("trace_id", "span_id", "parent_id")
-"""Nearly all of their values differ, so a dictionary would only cost time."""
+"""Nearly all of their values differ, so a dictionary would only cost time. They are never edited."""
 
 _JSON_COLUMNS = ("attributes", "resource", "labels", "events", "links")
 _OPENFEATURE_LOGS = Logs(rule=OPENFEATURE_RULE, attributes={"event.name": ("feature_flag*",)})
@@ -119,12 +128,12 @@ class Scrubber:
             "events": editor.edit_events,
             "labels": partial(editor.edit_object, sort_keys=True),
         }
-        for name in _text_in(table, records):
-            if name in _JSON_COLUMNS:
-                trigger, edit = editor.json_trigger, json_edits.get(name, editor.edit_object)
-            else:
-                trigger, edit = editor.text_trigger, editor.edit_text
-            records = _edited(records, name, holding(_column(records, name), trigger), edit, changed)
+        names = [name for name in _text_in(table, records) if name not in ID_COLUMNS]
+        for name, rows in zip(names, holding([_column(records, name) for name in names], editor.trigger), strict=True):
+            edit = json_edits.get(name, editor.edit_object) if name in _JSON_COLUMNS else editor.edit_text
+            if name not in _JSON_COLUMNS:
+                rows |= equal_to_any(_column(records, name), list(self._policy.rename))
+            records = _edited(records, name, rows, edit, changed)
         self.rewritten[table].update({rule: int(rows.sum()) for rule, rows in changed.items()})
         return records
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import orjson
 
@@ -52,25 +52,31 @@ def without_events(patterns: Sequence[str], rule: str) -> Callable[[str], Edited
     return edit
 
 
+class _Substitution(NamedTuple):
+    rule: str
+    clues: tuple[str, ...]
+    """The phrase cannot be in a text that holds none of these, which is much quicker to rule out."""
+    phrase: re.Pattern[str]
+    replacement: str
+
+
 class TextEditor:
     def __init__(self, policy: ScrubPolicy, names: Sequence[str]) -> None:
         attributes = (Attributes(rule=OPENFEATURE_RULE, key=(f"*{_OPENFEATURE}*",)), *policy.drop_attributes)
         self._unwanted_keys = [(rule.rule, re.compile(whole_value(rule.key))) for rule in attributes]
         self._renames = policy.rename
-        self._rewrites = [(rewrite.rule, *_substitution(rewrite)) for rewrite in policy.rewrite]
+        self._rewrites = [_substitution(rewrite) for rewrite in policy.rewrite]
         if names:
-            self._rewrites.append((REDACTION_RULE, re.compile(any_name(names)), REDACTED))
+            clues = tuple(name.casefold() for name in names)
+            self._rewrites.append(_Substitution(REDACTION_RULE, clues, re.compile(any_name(names)), REDACTED))
         phrases = [
             *names,
-            *policy.rename,
             *(_longest(PLACEHOLDER.split(rewrite.text)[::2]) for rewrite in policy.rewrite),
             *(_longest(key.split("*")) for rule in attributes for key in rule.key),
         ]
-        quoted = {name: f'"{_json_text(name)}"' for name in policy.rename}
-        self.text_trigger = any_name(phrases)
-        """Found in all plain text that `edit_text` would change."""
-        self.json_trigger = any_name(quoted.get(phrase) or _json_text(phrase) for phrase in phrases)
-        """Found in all JSON that `edit_object` or `edit_events` would change."""
+        renamed = (f'"{_json_text(name)}"' for name in policy.rename)
+        self.trigger = any_name({*phrases, *map(_json_text, phrases), *renamed})
+        """Found in every value that an edit would change, other than plain text that is renamed."""
         self.edit_text = lru_cache(_REMEMBERED_TEXTS)(self._edit_text)
         self._rule_against = lru_cache(_REMEMBERED_TEXTS)(self._find_rule_against)
 
@@ -112,14 +118,15 @@ class TextEditor:
         if text in self._renames:
             rules.add(f"rename {text}")
             text = self._renames[text]
-        for rule, phrase, replacement in self._rewrites:
-            text, count = phrase.subn(replacement, text)
-            if count:
+        folded = text.casefold()
+        for rule, clues, phrase, replacement in self._rewrites:
+            if any(map(folded.__contains__, clues)) and (edited := phrase.sub(replacement, text)) != text:
+                text, folded = edited, edited.casefold()
                 rules.add(rule)
         return text, frozenset(rules)
 
 
-def _substitution(rewrite: Rewrite) -> tuple[re.Pattern[str], str]:
+def _substitution(rewrite: Rewrite) -> _Substitution:
     # Splitting at placeholders puts their names at the odd positions. A bounded word keeps the search linear.
     phrase = (
         rf"(?P<{part}>\S{{1,200}})" if index % 2 else re.escape(part)
@@ -129,7 +136,8 @@ def _substitution(rewrite: Rewrite) -> tuple[re.Pattern[str], str]:
         rf"\g<{part}>" if index % 2 else part.replace("\\", r"\\")
         for index, part in enumerate(PLACEHOLDER.split(rewrite.to))
     )
-    return re.compile("".join(phrase), re.IGNORECASE), "".join(replacement)
+    clue = _longest(PLACEHOLDER.split(rewrite.text)[::2]).casefold()
+    return _Substitution(rewrite.rule, (clue,), re.compile("".join(phrase), re.IGNORECASE), "".join(replacement))
 
 
 def _longest(parts: Iterable[str]) -> str:

@@ -27,33 +27,46 @@ def compact(column: pa.DictionaryArray) -> pa.DictionaryArray:
     if used.all():
         return column
     renumbered = np.cumsum(used, dtype=np.int32) - 1
-    return pa.DictionaryArray.from_arrays(renumbered[codes], column.dictionary.filter(used), safe=False)
+    return pa.DictionaryArray.from_arrays(renumbered.take(codes), column.dictionary.filter(used), safe=False)
 
 
 def matching(column: pa.DictionaryArray, regex: str, among: Mask) -> Mask:
     """Those of the given rows in which the RE2 expression is found."""
-    codes = column.indices.to_numpy()
-    hit = np.zeros(len(column.dictionary), dtype=np.bool_)
-    hit[codes[among]] = True
-    if not hit.any():
+    if not among.any():
         return among
+    codes = column.indices.to_numpy()
+    hit = np.ones(len(column.dictionary), dtype=np.bool_)
+    if not among.all():
+        hit = np.bincount(codes[among], minlength=len(hit)) > 0
     hit[hit] = as_mask(pc.match_substring_regex(column.dictionary.filter(hit), regex))
-    return np.asarray(among & hit[codes])
+    return np.asarray(among & hit.take(codes)) if hit.any() else np.zeros_like(among)
 
 
-def holding(column: pa.Array, regex: str) -> Mask:
-    """The rows that hold a phrase. The expression must not use anchors."""
-    is_encoded = pa.types.is_dictionary(column.type)
-    values = column.dictionary if is_encoded else column
-    if not len(values) or not pc.match_substring_regex(_run_together(values), regex)[0].as_py():
-        return np.zeros(len(column), dtype=np.bool_)
-    hit = as_mask(pc.match_substring_regex(values, regex))
-    return np.asarray(hit[column.indices.to_numpy()]) if is_encoded else hit
+def holding(columns: Sequence[pa.Array], regex: str) -> list[Mask]:
+    """For each column, the rows that hold a phrase. The expression must not use anchors."""
+    distinct = [column.dictionary if pa.types.is_dictionary(column.type) else column for column in columns]
+    # Compiling a long expression costs as much as a search, so all columns share each call.
+    suspect = as_mask(pc.match_substring_regex(pa.concat_arrays([_run_together(v) for v in distinct]), regex))
+    masks = [np.zeros(len(column), dtype=np.bool_) for column in columns]
+    if suspect.any():
+        indexes = np.flatnonzero(suspect)
+        values = pa.concat_arrays([distinct[index].cast(pa.string()) for index in indexes])
+        ends = np.cumsum([len(distinct[index]) for index in indexes])
+        hits = np.split(as_mask(pc.match_substring_regex(values, regex)), ends[:-1])
+        for index, hit in zip(indexes, hits, strict=True):
+            column = columns[index]
+            masks[index] = hit[column.indices.to_numpy()] if pa.types.is_dictionary(column.type) else hit
+    return masks
+
+
+def equal_to_any(column: pa.DictionaryArray, texts: Sequence[str]) -> Mask:
+    """The rows that equal one of the texts."""
+    return np.asarray(as_mask(pc.is_in(column.dictionary, pa.array(texts, pa.string())))[column.indices.to_numpy()])
 
 
 def _run_together(values: pa.Array) -> pa.Array:
     # Most columns hold no match at all, and one search of all their bytes is far cheaper than one for each value.
-    values = values.cast(pa.string())
+    values = values.cast(pa.string()) if len(values) else pa.array([""])
     _, offsets, data = values.buffers()
     bounds = np.frombuffer(offsets, dtype=np.int32)[[values.offset, values.offset + len(values)]]
     return pa.StringArray.from_buffers(1, pa.py_buffer(bounds), data or pa.py_buffer(b""))
