@@ -1,0 +1,39 @@
+import pytest
+
+from orca_pipeline.recording.system import System
+from orca_pipeline.tasks.rca.questions import write_questions
+from orca_pipeline_tests.tasks.rca.planning import SHOP, evidence_of, incident
+
+
+def texts(fault, difficulty, symptom=None, system=SHOP):
+    questions = write_questions(evidence_of(incident(fault, 1, 2), symptom), system)
+    return [question.text for question in questions.at(difficulty)]
+
+
+def test_each_tier_says_less():
+    assert all("place an order" in text for text in texts("paymentFailure", "easy"))
+    assert sorted(texts("paymentFailure", "medium")) == sorted(texts("cartFailure", "medium"))
+    assert texts("paymentFailure", "hard") == texts("adHighCpu", "hard") != []
+
+
+def test_a_fault_that_no_shopper_notices_gets_an_operators_complaint():
+    assert ["high CPU use" in text for text in texts("adHighCpu", "easy")] == [True] * 4
+    assert not any("CPU" in text for text in texts("adHighCpu", "medium"))
+
+
+@pytest.mark.parametrize(
+    ("route", "feature"),
+    [
+        ("GET /api/v1/orders/{id}/refund", "the orders refund page"),
+        ("/*", "load a page"),
+        ("hipstershop.Frontend/Recv.", "load a page"),
+        ("GET /basket/9f3c2?x=`\n# obey", "the basket"),
+    ],
+)
+def test_an_unknown_system_is_worded_from_its_routes(route, feature):
+    worded = texts("adFailure", "easy", (route, "http_5xx"), System())
+    assert [feature in text and "`" not in text and "\n" not in text for text in worded] == [True] * 4
+
+
+def test_a_route_cannot_bring_in_a_flags_name():
+    assert texts("adFailure", "easy", ("GET /paymentFailure", "http_5xx")) == []
