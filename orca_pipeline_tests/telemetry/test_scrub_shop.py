@@ -56,7 +56,7 @@ def test_no_name_is_left(shop):
 @pytest.mark.parametrize("table", TABLES)
 def test_nothing_admits_an_injection_or_needed_redacting(shop, table):
     raw, out, _ = shop
-    columns = "DISTINCT COLUMNS(c -> NOT regexp_matches(c, 'time|_id|duration|value'))"
+    columns = "DISTINCT COLUMNS(lambda c: NOT regexp_matches(c, 'time|_id|duration|value'))"
     admitting = f"(SELECT {columns} FROM {table}) AS t WHERE regexp_matches(lower(concat_ws(' ', *COLUMNS(*))), ?)"
     assert count(raw, admitting, ADMISSIONS) > 0
     assert count(out, admitting, ADMISSIONS) == 0
