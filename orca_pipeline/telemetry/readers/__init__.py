@@ -1,0 +1,1 @@
+"""Readers of outside formats. Each hands its records to an `Intake`."""

@@ -1,0 +1,166 @@
+"""Takes records in any order and stores them as sorted hours without duplicates, in bounded memory."""
+
+import shutil
+import tempfile
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from orca_pipeline.periods import from_micros
+from orca_pipeline.telemetry import sql
+from orca_pipeline.telemetry.schema import SCHEMAS, SORT_ORDER, TABLES, TableName
+from orca_pipeline.telemetry.store import Telemetry
+
+DELTA = "delta"
+"""A metric type that is only ever handed to the writer: an increase, which is stored as a running counter."""
+
+_HOUR_US = 3600 * 10**6
+_SPILL_BYTES = 32 * 2**20
+_ROW_GROUP_ROWS = 65_536
+_IDENTITY: dict[TableName, str] = {
+    "spans": "trace_id, span_id",
+    "logs": ", ".join(SCHEMAS["logs"].names),
+    "metrics": "name, labels, time",
+}
+
+
+class TelemetryWriter:
+    """Use as a context manager: `add` records, then `finish`. The files do not depend on the order of adding."""
+
+    def __init__(self, telemetry: Telemetry) -> None:
+        self.duplicates: Counter[TableName] = Counter()
+        """Records dropped by `finish` because another had the same identity."""
+        self.conflicts: Counter[TableName] = Counter()
+        """Those of the duplicates that differed from the record that was kept."""
+        self._telemetry = telemetry
+        telemetry.root.mkdir(parents=True, exist_ok=True)
+        # Beside the result, because the system's temporary folder is often held in memory.
+        self._scratch = Path(tempfile.mkdtemp(prefix=".unsorted-", dir=telemetry.root))
+        self._held: dict[TableName, list[pa.Table]] = {table: [] for table in TABLES}
+        self._held_bytes: Counter[TableName] = Counter()
+        self._spilled: dict[TableName, dict[int, list[Path]]] = {table: defaultdict(list) for table in TABLES}
+        self._serial = 0
+        self._totals: dict[tuple[str, str], float] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        shutil.rmtree(self._scratch, ignore_errors=True)
+
+    def add(self, table: TableName, records: pa.Table, *, origin: int = 0) -> None:
+        """`origin` numbers the file or query that delivered the records.
+
+        Logs have no id, so equal ones are real repeats within one origin, and duplicates across origins.
+        """
+        count = records.num_rows
+        if not count:
+            return
+        records = records.select(SCHEMAS[table].names).cast(SCHEMAS[table])
+        records = records.append_column("serial", pa.array(np.arange(self._serial, self._serial + count)))
+        self._held[table].append(records.append_column("origin", pa.array(np.full(count, origin, np.int32))))
+        self._serial += count
+        self._held_bytes[table] += records.nbytes
+        if self._held_bytes[table] >= _SPILL_BYTES:
+            self._spill(table)
+
+    def finish(self) -> None:
+        for table in TABLES:
+            self._spill(table)
+        for table, hours in self._spilled.items():
+            if not hours:
+                continue
+            with sql.connect() as connection:
+                self._find_duplicates(connection, table)
+                for hour in sorted(hours):
+                    self._write_hour(connection, table, hour)
+
+    def _spill(self, table: TableName) -> None:
+        if not self._held[table]:
+            return
+        records = pa.concat_tables(self._held[table])
+        self._held[table], self._held_bytes[table] = [], 0
+        hours = records["time"].cast(pa.int64()).to_numpy() // _HOUR_US
+        for hour in np.unique(hours).tolist():
+            files = self._spilled[table][hour]
+            files.append(self._scratch / f"{table}-{hour}-{len(files)}.parquet")
+            part = records.filter(hours == hour)
+            pq.write_table(part, files[-1], compression="lz4", use_dictionary=False, write_statistics=False)
+
+    def _find_duplicates(self, connection: sql.Connection, table: TableName) -> None:
+        """Lists them in the table `dropped`. Of spans that share an id, the earliest stays."""
+        everything = _scan([file for files in self._spilled[table].values() for file in files])
+        identity, columns = _IDENTITY[table], ", ".join(SCHEMAS[table].names)
+        repeat = f"row_number() OVER (PARTITION BY {identity}, origin)" if table == "logs" else "0"
+        connection.execute(f"""
+            CREATE TABLE dropped AS
+            WITH suspects AS (
+                SELECT *, {repeat} AS repeat FROM {everything} WHERE hash({identity}) IN (
+                    SELECT hash({identity}) AS key FROM {everything} GROUP BY key HAVING count(*) > 1))
+            SELECT serial, hash({columns}) != first(hash({columns})) OVER copies AS differs FROM suspects
+            WINDOW copies AS (PARTITION BY {identity}, repeat ORDER BY {columns}, serial)
+            QUALIFY row_number() OVER copies > 1""")
+        [counts] = connection.execute("SELECT count(*), count(*) FILTER (differs) FROM dropped").fetchall()
+        self.duplicates[table], self.conflicts[table] = counts
+
+    def _write_hour(self, connection: sql.Connection, table: TableName, hour: int) -> None:
+        schema = SCHEMAS[table]
+        # Only logs can tie in the sort order; their other columns settle it.
+        ties = [name for name in schema.names if name not in SORT_ORDER[table]] if table == "logs" else []
+        batches = connection.execute(f"""
+            SELECT {", ".join(schema.names)} FROM {_scan(self._spilled[table][hour])} ANTI JOIN dropped USING (serial)
+            ORDER BY {", ".join([*SORT_ORDER[table], *ties])}""").to_arrow_reader(_ROW_GROUP_ROWS)
+        groups = _row_groups(batches, schema)
+        if table == "metrics":
+            groups = map(self._accumulated, groups)
+        first = next(groups, None)
+        if first is None:
+            return
+        file = self._telemetry.root / table / f"{from_micros(hour * _HOUR_US):%Y-%m-%dT%H}.parquet"
+        file.parent.mkdir(exist_ok=True)
+        with pq.ParquetWriter(file, schema, compression="zstd", store_schema=False) as writer:
+            writer.write_table(first)
+            for group in groups:
+                writer.write_table(group)
+            writer.add_key_value_metadata(schema.metadata)
+
+    def _accumulated(self, samples: pa.Table) -> pa.Table:
+        """Sorted samples with each increase replaced by its series' total so far."""
+        is_delta = pc.equal(samples["type"], DELTA)
+        rows = np.flatnonzero(is_delta.to_numpy())
+        if not len(rows):
+            return samples
+        names, labels = samples["name"].take(rows), samples["labels"].take(rows)
+        changes = pc.or_(pc.not_equal(names[1:], names[:-1]), pc.not_equal(labels[1:], labels[:-1]))
+        starts = [0, *(np.flatnonzero(changes.to_numpy()) + 1).tolist()]
+        values = samples["value"].to_numpy().copy()
+        for start, series_rows in zip(starts, np.split(rows, starts[1:]), strict=True):
+            series = names[start].as_py(), labels[start].as_py()
+            values[series_rows[0]] += self._totals.get(series, 0.0)
+            values[series_rows] = np.cumsum(values[series_rows])
+            self._totals[series] = values[series_rows[-1]]
+        columns = dict(zip(samples.column_names, samples.columns, strict=True))
+        columns |= {"value": values, "type": pc.if_else(is_delta, "counter", samples["type"])}
+        return pa.table(columns, schema=samples.schema)
+
+
+def _scan(files: list[Path]) -> str:
+    return f"read_parquet([{', '.join(map(sql.literal, files))}], hive_partitioning = false)"
+
+
+def _row_groups(batches: pa.RecordBatchReader, schema: pa.Schema) -> Iterator[pa.Table]:
+    """Groups of one fixed size, so that a file's bytes do not depend on how the query was chunked."""
+    held = schema.empty_table()
+    for batch in batches:
+        held = pa.concat_tables([held, pa.table(batch).cast(schema)])
+        while held.num_rows >= _ROW_GROUP_ROWS:
+            yield held.slice(0, _ROW_GROUP_ROWS).combine_chunks()
+            held = held.slice(_ROW_GROUP_ROWS)
+    if held.num_rows:
+        yield held.combine_chunks()
