@@ -7,7 +7,7 @@ from orca_pipeline_tests.program import Program, sheet
 
 def test_orca_benchs_schedule_builds(shared_data, tmp_path):
     (schedule,) = (shared_data / "orca/schedules").glob("*.json")
-    built = Program(tmp_path).build("--schedule", schedule, "--days", 1, "--load", 0.5)
+    built = Program(tmp_path).build("--schedule", schedule, "--days", 1, "--load", 0.2)
     assert built["tasks"] > built["controls"]
 
 

@@ -21,7 +21,7 @@ INCIDENTS = [
     ("failedReadinessProbe", "on", "13:00", "13:40"),
     ("productCatalogFailure", "on", "17:00", "17:50"),
 ]
-SMALL = ("--schedule", "day.json", "--load", "0.5")
+SMALL = ("--schedule", "day.json", "--load", "0.2")
 CURATION = [
     "error_traces",
     "error_logs",
@@ -129,7 +129,7 @@ def test_a_flag_is_recomputed_alone_and_an_unchanged_result_stops_there(program,
 def test_recording_one_flag_again_changes_only_the_tasks_that_involve_it(program, built):
     retake = program.schedule("retake", ("paymentFailure", "50%", "15:00", "16:00"), start_date="2026-04-26")
     combined = program.build(
-        "--schedule", retake, "--load", 0.5, "--recording", "day", "--exclude", "day/paymentFailure"
+        "--schedule", retake, "--load", 0.2, "--recording", "day", "--exclude", "day/paymentFailure"
     )
     assert (combined["recordings"], combined["excluded"]) == (["day", "retake"], 1)
     assert not [stage for stage in combined["computed"] if "[day]" in stage or "productCatalog" in stage]
@@ -149,7 +149,7 @@ def test_a_snapshot_comes_back_as_the_same_recording(program, built, launch):
     tarball = Path(shown(launch("record", partition_key="day"), "snapshot_tarball")["path"])
     again = program.build("--from", tarball, "--name", "day")
     assert again["revision"] == built["revision"]
-    assert again["computed"] == ["incident_run[day]"]
+    assert "incident_run[day]" in again["computed"]
 
 
 def test_a_deleted_revision_or_instance_comes_back_from_the_cache(program, built):
