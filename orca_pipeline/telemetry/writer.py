@@ -17,8 +17,8 @@ from orca_pipeline.telemetry import sql
 from orca_pipeline.telemetry.schema import SCHEMAS, SORT_ORDER, TABLES, TableName
 from orca_pipeline.telemetry.store import Telemetry
 
-DELTA = "delta"
-"""A metric type that is only ever handed to the writer: an increase, which is stored as a running counter."""
+DELTA = "delta "
+"""Put before a metric's type, it marks the value as a change, which is stored as the running total."""
 
 _HOUR_US = 3600 * 10**6
 _SPILL_BYTES = 32 * 2**20
@@ -113,7 +113,7 @@ class TelemetryWriter:
         schema = SCHEMAS[table]
         # Only logs can tie in the sort order; their other columns settle it.
         ties = [name for name in schema.names if name not in SORT_ORDER[table]] if table == "logs" else []
-        batches = connection.execute(f"""
+        batches = connection.sql(f"""
             SELECT {", ".join(schema.names)} FROM {_scan(self._spilled[table][hour])} ANTI JOIN dropped USING (serial)
             ORDER BY {", ".join([*SORT_ORDER[table], *ties])}""").to_arrow_reader(_ROW_GROUP_ROWS)
         groups = _row_groups(batches, schema)
@@ -131,8 +131,8 @@ class TelemetryWriter:
             writer.add_key_value_metadata(schema.metadata)
 
     def _accumulated(self, samples: pa.Table) -> pa.Table:
-        """Sorted samples with each increase replaced by its series' total so far."""
-        is_delta = pc.equal(samples["type"], DELTA)
+        """Sorted samples with each change replaced by its series' total so far."""
+        is_delta = pc.starts_with(samples["type"], DELTA)
         rows = np.flatnonzero(is_delta.to_numpy())
         if not len(rows):
             return samples
@@ -146,7 +146,7 @@ class TelemetryWriter:
             values[series_rows] = np.cumsum(values[series_rows])
             self._totals[series] = values[series_rows[-1]]
         columns = dict(zip(samples.column_names, samples.columns, strict=True))
-        columns |= {"value": values, "type": pc.if_else(is_delta, "counter", samples["type"])}
+        columns |= {"value": values, "type": pc.replace_substring(samples["type"], DELTA, "")}
         return pa.table(columns, schema=samples.schema)
 
 

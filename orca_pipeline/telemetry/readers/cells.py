@@ -56,13 +56,13 @@ class Cells:
                 raise InputError(str(error), file=self.file, place=place) from error
         return pa.array(results, to or pa.string()).take(encoded.indices)
 
-    def ids(self, field: Column | None, absent: tuple[str, ...] = ()) -> pa.Array:
-        """Hexadecimal ids go to lower case, so that they match those of other formats."""
+    def ids(self, field: Column | None, digits: int, absent: tuple[str, ...] = ()) -> pa.Array:
+        """Hexadecimal ids go to lower case and full length, so that they match those of other formats."""
         cells = self.text(field)
         lower = pc.utf8_lower(cells)
         is_absent = pc.is_in(lower, pa.array([*NO_VALUE, "0" * 16, "0" * 32, *map(str.lower, absent)]))
         is_hex = pc.match_substring_regex(lower, "^[0-9a-f]{16,32}$")
-        return pc.if_else(is_absent, "", pc.if_else(is_hex, lower, cells))
+        return pc.if_else(is_absent, "", pc.if_else(is_hex, pc.utf8_lpad(lower, digits, "0"), cells))
 
     def numbers(self, field: Column, hint: str = "") -> pa.Array:
         cells = self.text(field)

@@ -15,6 +15,7 @@ ROW_FIELDS: dict[TableName, list[str]] = {
     table: [name for name in SCHEMAS[table].names if name != "duration_ms"] for table in TABLES
 }
 _EMPTY = {"attributes": "{}", "resource": "{}", "events": "[]", "links": "[]", "kind": "unspecified", "status": "unset"}
+_BATCH_ROWS = 8192
 _YEAR_2262_US = 2**63 // 1000
 
 
@@ -30,6 +31,16 @@ class Intake:
         """How many records each remark is true of."""
         self._writer = writer
         self._origin = 0
+        self._added = 0
+
+    @property
+    def received(self) -> int:
+        """How many records were handed in, kept or not."""
+        return self._added + sum(map(len, self.rows.values()))
+
+    def flush_if_full(self) -> None:
+        if self.received - self._added >= _BATCH_ROWS:
+            self.flush()
 
     def next_origin(self) -> None:
         """Call after each file or query."""
@@ -47,6 +58,7 @@ class Intake:
     def add(self, table: TableName, given: Mapping[str, pa.Array]) -> None:
         """Text columns that are left out are empty."""
         count, noun = len(given["time"]), RECORD_NOUNS[table]
+        self._added += count
         columns = {
             name: pc.fill_null(given[name], _EMPTY.get(name, ""))
             if name in given

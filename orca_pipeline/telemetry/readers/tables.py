@@ -47,14 +47,14 @@ def _spans(cells: Cells, mapping: SpanMapping, start: pa.Array) -> Columns:
         assert mapping.duration and mapping.duration.unit
         length = pc.multiply(cells.numbers(mapping.duration), NANOS_IN[mapping.duration.unit] / 1000)
         end = pc.add(start, pc.round(pc.if_else(pc.is_finite(length), length, None)).cast(pa.int64()))
-    span_id, parent_id = cells.ids(mapping.span_id), cells.ids(mapping.parent_id, mapping.root)
+    span_id, parent_id = cells.ids(mapping.span_id, 16), cells.ids(mapping.parent_id, 16, mapping.root)
     return _attributes(cells, mapping) | {
         "end_time": end,
         "name": cells.text(mapping.name),
         "kind": cells.convert(cells.text(mapping.kind), vocabulary.span_kind_of, mapping.kind),
         "status": cells.convert(cells.text(mapping.status), _status, mapping.status),
         "status_message": cells.text(mapping.status_message),
-        "trace_id": cells.ids(mapping.trace_id),
+        "trace_id": cells.ids(mapping.trace_id, 32),
         "span_id": span_id,
         "parent_id": pc.if_else(pc.equal(parent_id, span_id), "", parent_id),
     }
@@ -76,8 +76,8 @@ def _logs(cells: Cells, mapping: LogMapping) -> Columns:
         "body": body,
         "severity": pc.if_else(unstated, in_line, stated),
         "scope": cells.text(mapping.scope),
-        "trace_id": cells.ids(mapping.trace_id),
-        "span_id": cells.ids(mapping.span_id),
+        "trace_id": cells.ids(mapping.trace_id, 32),
+        "span_id": cells.ids(mapping.span_id, 16),
     }
 
 

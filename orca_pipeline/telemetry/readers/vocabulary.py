@@ -65,6 +65,11 @@ def span_status_of(status: str | int) -> str:
     raise ValueError(f"{text[:60]!r} is not a span status (unset, ok, error)")
 
 
+def hex_id(given: str | None, digits: int) -> str:
+    """In lower case, with the leading zeros that Jaeger leaves out. An id of zeros is no id."""
+    return given.lower().zfill(digits) if given and given.strip("0") else ""
+
+
 def json_text(value: object) -> str:
     return orjson.dumps(value, option=orjson.OPT_SORT_KEYS).decode()
 
