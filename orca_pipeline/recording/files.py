@@ -87,6 +87,7 @@ def _record_folder(
     if period is None:
         raise InputError(" ".join(["holds no span, log or metric sample.", *notes]), file=folder)
     incidents = listed.incidents(system, period.end)
+    notes += [f"The recording has no {table}." for table in TABLES if not recording.telemetry.files(table)]
     notes += listed.notes + notes_on_incidents(recording.telemetry, incidents)
     recording.finish(
         source="files", incidents=incidents, system=system, period=period, time_zone=time_zone, notes=notes

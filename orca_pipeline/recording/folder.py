@@ -12,7 +12,8 @@ MAX_FILES = 200_000
 MAX_FOLDER_DEPTH = 32
 
 _COMPANION = re.compile(
-    r"(readme|licen[cs]e|copying|notice|sources|changelog|authors|citation|(sha\d+|md5)sums)([-_.][\w.-]*)?(?<!json)(?<!csv)(?<!gz)(?<!zst)(?<!jsonl)(?<!parquet)"
+    r"(readme|licen[cs]e|copying|notice|sources|changelog|authors|citation|(sha\d+|md5)sums)(\.txt)?"
+    r"|licen[cs]e-(apache|mit|bsd|cc)[\w.-]*"
     r"|.*\.(md|rst|sha256|md5)|thumbs\.db|desktop\.ini|_success|orca\.toml",
     re.IGNORECASE,
 )

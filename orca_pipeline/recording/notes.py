@@ -37,7 +37,7 @@ def notes_on_records(telemetry: Telemetry, intake: Intake, writer: TelemetryWrit
             ANTI JOIN spans USING (trace_id, span_id)""").fetchall()
     if orphans:
         notes.append(f"Spans whose parent is missing, kept: {orphans:,}.")
-    return notes + [f"The recording has no {table}." for table in TABLES if not telemetry.files(table)]
+    return notes
 
 
 def notes_on_incidents(telemetry: Telemetry, incidents: Sequence[Incident]) -> list[str]:

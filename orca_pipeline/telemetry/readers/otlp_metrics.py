@@ -81,7 +81,7 @@ def _read_metric(metric: Json, shape: str, identity: dict[str, str], intake: Int
 
 def _samples(point: Json, shape: str) -> Iterator[_Sample]:
     if shape in ("gauge", "sum"):
-        yield "", {}, float(point.get("asDouble", point.get("asInt", "nan")))
+        yield "", {}, float(point["asDouble"] if "asDouble" in point else point.get("asInt", "nan"))
         return
     count = float(point.get("count", 0))
     yield "_count", {}, count

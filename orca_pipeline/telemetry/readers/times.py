@@ -62,7 +62,7 @@ def _parse_written(text: str) -> datetime:
     try:
         # What the text leaves open shows as a difference between two readings with different assumptions.
         one, other = (
-            parser.parse(plain, datetime(year, month, month), dayfirst=day_first, tzinfos=_zone_in_text)  # noqa: DTZ001
+            parser.parse(plain, default=datetime(year, month, month), dayfirst=day_first, tzinfos=_zone_in_text)  # noqa: DTZ001
             for year, month, day_first in ((2000, 1, False), (2004, 3, not year_first))
         )
     except (ValueError, OverflowError):
