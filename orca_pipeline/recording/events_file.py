@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta, tzinfo
 from pathlib import Path
@@ -82,27 +82,37 @@ class ListedEvents:
             notes.append(f"Keys of the events that were not used: {', '.join(sorted(self._unused_keys))}.")
         return notes
 
-    def incidents(self, system: System, recording_end: datetime) -> list[Incident]:
-        """An event with the variant `off` is no incident; it only ends the one before it."""
+    def incidents(self, system: System, services: Collection[str], recording_end: datetime) -> list[Incident]:
+        """An event with the variant `off` is no incident; it only ends the one before it.
+
+        Faults and services take the letter case of the catalogue and of the telemetry's `services`.
+        """
+        faults = {
+            name.casefold(): name
+            for name in (*(event.fault for event in reversed(self.events.values())), *system.faults)
+        }
+        spellings = {name.casefold(): name for name in sorted(services)}
         incidents = []
         starts: dict[str, list[datetime]] = {}
         for event in sorted(self.events.values(), key=lambda event: event.start, reverse=True):
-            later = starts.setdefault(event.fault, [])
+            fault = event.fault if event.fault in system.faults else faults[event.fault.casefold()]
+            blamed = tuple(name if name in services else spellings.get(name.casefold(), name) for name in event.service)
+            later = starts.setdefault(fault, [])
             following = next((start for start in reversed(later) if start > event.start), None)
             later.append(event.start)
             if event.variant.lower() == _OFF:
                 continue
             # An open event that starts after the last record still needs some length.
             last = recording_end if recording_end > event.start else event.start + timedelta(seconds=1)
-            known = system.faults.get(event.fault, Fault())
+            known = system.faults.get(fault, Fault())
             incidents.append(
                 Incident(
                     id=event.id,
-                    fault=event.fault,
+                    fault=fault,
                     start=event.start,
                     end=event.end or following or last,
                     variant=event.variant,
-                    services=event.service or known.services,
+                    services=blamed or known.services,
                     kinds=event.kind or known.kinds,
                     category=event.category,
                     description=event.description or known.description,

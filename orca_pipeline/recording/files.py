@@ -86,9 +86,10 @@ def _record_folder(
     period = _period_of(recording.telemetry)
     if period is None:
         raise InputError(" ".join(["holds no span, log or metric sample.", *notes]), file=folder)
-    incidents = listed.incidents(system, period.end)
+    services = _services_in(recording.telemetry)
+    incidents = listed.incidents(system, services, period.end)
     notes += [f"The recording has no {table}." for table in TABLES if not recording.telemetry.files(table)]
-    notes += listed.notes + notes_on_incidents(recording.telemetry, incidents)
+    notes += listed.notes + notes_on_incidents(recording.telemetry, services, incidents)
     recording.finish(
         source="files", incidents=incidents, system=system, period=period, time_zone=time_zone, notes=notes
     )
@@ -97,7 +98,8 @@ def _record_folder(
 
 def _system_of(listed: ListedEvents) -> System:
     demo = load_system(OTEL_DEMO)
-    return demo if any(event.fault in demo.faults for event in listed.events.values()) else System()
+    flags = {flag.casefold() for flag in demo.faults}
+    return demo if any(event.fault.casefold() in flags for event in listed.events.values()) else System()
 
 
 def _read_telemetry(contents: Contents, telemetry: Telemetry, zone: tzinfo, report: Progress) -> list[str]:
@@ -123,6 +125,12 @@ def _read_telemetry(contents: Contents, telemetry: Telemetry, zone: tzinfo, repo
         *naming("Files ignored, as mapping.yaml asks", contents.ignored),
         *naming("Globs in mapping.yaml that match no file", [glob for table in idle for glob in table.files]),
     ]
+
+
+def _services_in(telemetry: Telemetry) -> set[str]:
+    query = " UNION ".join(f"SELECT DISTINCT service FROM {table}" for table in TABLES)
+    with telemetry.connect() as connection:
+        return {service for (service,) in connection.execute(query).fetchall()}
 
 
 def _period_of(telemetry: Telemetry) -> Period | None:

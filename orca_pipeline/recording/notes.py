@@ -40,11 +40,8 @@ def notes_on_records(telemetry: Telemetry, intake: Intake, writer: TelemetryWrit
     return notes
 
 
-def notes_on_incidents(telemetry: Telemetry, incidents: Sequence[Incident]) -> list[str]:
+def notes_on_incidents(telemetry: Telemetry, services: set[str], incidents: Sequence[Incident]) -> list[str]:
     covered: list[Period] = [period for periods in measure_coverage(telemetry).values() for period in periods]
-    with telemetry.connect() as connection:
-        query = " UNION ".join(f"SELECT DISTINCT service FROM {table}" for table in TABLES)
-        services = {service for (service,) in connection.execute(query).fetchall()}
     unseen = [each.id for each in incidents if not any(map(each.period.widened(_NEAR).overlaps, covered))]
     strangers = sorted({each.services[0] for each in incidents if each.services and services.isdisjoint(each.services)})
     return [

@@ -23,6 +23,7 @@ DELTA = "delta "
 _HOUR_US = 3600 * 10**6
 _SPILL_BYTES = 32 * 2**20
 _ROW_GROUP_ROWS = 65_536
+_VARIED = ("time", "end_time", "duration_ms", "trace_id", "span_id", "parent_id")
 _IDENTITY: dict[TableName, str] = {
     "spans": "trace_id, span_id",
     "logs": ", ".join(SCHEMAS["logs"].names),
@@ -124,7 +125,10 @@ class TelemetryWriter:
             return
         file = self._telemetry.root / table / f"{from_micros(hour * _HOUR_US):%Y-%m-%dT%H}.parquet"
         file.parent.mkdir(exist_ok=True)
-        with pq.ParquetWriter(file, schema, compression="zstd", store_schema=False) as writer:
+        repetitive = [name for name in schema.names if name not in _VARIED]
+        with pq.ParquetWriter(
+            file, schema, compression="zstd", use_dictionary=repetitive, store_schema=False
+        ) as writer:
             writer.write_table(first)
             for group in groups:
                 writer.write_table(group)

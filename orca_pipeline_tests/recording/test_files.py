@@ -24,9 +24,7 @@ def minutes(recording):
     [
         {"events.json": [{"id": 1, "fault": "slow", "start": T0 + 600, "service": ["a", "b"], "kind": "wrong_output"}]},
         {"events.yaml": "- {id: 1, fault: slow, start: 2026-04-19 16:10:00, services: [a, b], kind: wrong_output}"},
-        {
-            "Events.CSV": "Log\nID;Fault;Start;End;Service;Kind\n1;slow;19.04.2026 16:10;;a, b;Wrong output\n;;;;;\n"
-        },
+        {"Events.CSV": "Log\nID;Fault;Start;End;Service;Kind\n1;slow;19.04.2026 16:10;;a, b;Wrong output\n;;;;;\n"},
     ],
 )
 def test_the_events_files_read_alike(tmp_path, events):
@@ -116,3 +114,10 @@ def test_nezhas_quiet_hour_has_metrics_alone(shared_data, tmp_path):
     events = [{"id": "placebo", "fault": "none", "start": "2023-01-30T15:00:00Z"}]
     recording = record_files(nezha.lay_out_quiet_hour(shared_data, tmp_path / "in", events), tmp_path / "out")
     assert {"The recording has no spans.", "The recording has no logs."} < set(recording.info.notes)
+
+
+def test_typed_names_take_the_case_of_the_catalogue_and_the_telemetry(tmp_path):
+    [incident] = bring(
+        tmp_path, HOUR, events={"events.csv": f"id,fault,start,service\na,CARTFAILURE,{T0},Cart"}
+    ).incidents
+    assert (incident.fault, incident.services) == ("cartFailure", ("cart",))

@@ -21,6 +21,7 @@ from orca_pipeline.telemetry.readers.vocabulary import as_text, flattened
 
 NO_VALUE = ("", "-", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "\\n", "<nil>")
 _DECIMAL_COMMA = re.compile(r"[+-]?(\d+|\d{1,3}([. ]\d{3})+)(,\d*)?([eE][+-]?\d+)?")
+_GROUPED_WITH_POINT = re.compile(r"[+-]?\d{1,3}(,\d{3})+\.\d+")
 
 
 @dataclass
@@ -124,6 +125,8 @@ def _number(cell: str, decimal: str, hint: str) -> float | None:
     has_decimal_comma = _DECIMAL_COMMA.fullmatch(cell)
     if decimal == "," and has_decimal_comma:
         return float(_with_decimal_point(cell))
+    if decimal == "." and _GROUPED_WITH_POINT.fullmatch(cell):
+        return float(cell.replace(",", ""))
     if decimal == "." or "." not in cell:
         with suppress(ValueError):
             return float(cell.replace("\N{MINUS SIGN}", "-"))

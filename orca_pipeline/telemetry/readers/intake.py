@@ -15,7 +15,7 @@ ROW_FIELDS: dict[TableName, list[str]] = {
     table: [name for name in SCHEMAS[table].names if name != "duration_ms"] for table in TABLES
 }
 _EMPTY = {"attributes": "{}", "resource": "{}", "events": "[]", "links": "[]", "kind": "unspecified", "status": "unset"}
-_BATCH_ROWS = 8192
+_BATCH_ROWS = 4096
 _YEAR_2262_US = 2**63 // 1000
 
 

@@ -1,6 +1,8 @@
 """JSON and JSON Lines files. Each document's format is told by its content."""
 
+import gc
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
@@ -36,7 +38,7 @@ def read_json_file(file: Path, intake: Intake) -> bool:
             file=file,
         )
     before, place = intake.received, None
-    with open_plain(file) as stream:
+    with open_plain(file) as stream, _cycle_collector_paused():
         try:
             for line, document in _documents(stream, file):
                 place = f"line {line}"
@@ -54,6 +56,18 @@ def read_json_file(file: Path, intake: Intake) -> bool:
         except (ValueError, TypeError, AttributeError, IndexError, ArithmeticError, RecursionError) as error:
             raise InputError(f"a malformed record: {str(error)[:300]}", file=file, place=place) from error
     return intake.received > before
+
+
+@contextmanager
+def _cycle_collector_paused() -> Iterator[None]:
+    """Parsed JSON holds no cycles, and searching it for them would take a third of the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def read_reply(document: Any, intake: Intake, *, unnamed_metric: str = "unnamed") -> None:

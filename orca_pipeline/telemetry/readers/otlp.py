@@ -64,6 +64,8 @@ def micros(nanos: str | int | None) -> int:
 
 
 def _id(given: str | None, digits: int) -> str:
+    if given and len(given) == digits and given[0] != "0":
+        return given.lower()
     # Protobuf's own JSON printer writes ids in base64, where OTLP asks for hexadecimal.
     return hex_id(base64.b64decode(given).hex() if given and given[-1] == "=" else given, digits)
 

@@ -87,7 +87,7 @@ def _find_header(head: bytes, needed: Sequence[str]) -> tuple[int, int, str, lis
 
 
 def _read_csv(file: Path, head: bytes, needed: Sequence[str]) -> Iterator[TextBatch]:
-    if b"\0" in head[:1024]:
+    if b"\0" in head[:1024].partition(b"\n")[0]:
         raise InputError("neither Parquet nor UTF-8 text; save it as CSV in UTF-8", file=file)
     row, header_end, separator, names = _find_header(head, needed)
     titles = _titles(names, needed, file)
