@@ -42,7 +42,7 @@ def read_batches(telemetry: Telemetry) -> Iterator[Batch]:
             for table in ("spans", "logs"):
                 files = [sql.literal(file) for file in telemetry.files(table) if hour_of(file) in hours]
                 source = f"read_parquet([{', '.join(files)}])" if files else f"(SELECT * FROM {table} LIMIT 0)"
-                fresh = connection.execute(f"SELECT {queries[table]} FROM {source}").to_arrow_table()
+                fresh = connection.sql(f"SELECT {queries[table]} FROM {source}").to_arrow_table()
                 tables[table] = pa.concat_tables([held[table], fresh]) if held else fresh
             if hours is not groups[-1]:
                 held = _hold_back_open_traces(tables, to_micros(max(hours) + HOUR) - _TRACE_MAY_GO_ON_US)
@@ -85,7 +85,8 @@ def _span_columns(connection: sql.Connection) -> str:
     return f"""
         epoch_us(time) AS start_us, epoch_us(end_time) AS end_us, service, {name} AS name, trace_id,
         hash(trace_id) AS trace, hash(trace_id || span_id) AS span, hash(trace_id || parent_id) AS parent,
-        CASE WHEN parent_id = '' AND links <> '[]' THEN hash(links ->> '$[0].trace_id') ELSE 0 END AS linked_trace,
+        CASE WHEN links <> '[]' AND (parent_id = '' OR kind = 'consumer')
+            THEN hash(links ->> '$[0].trace_id') ELSE 0 END AS linked_trace,
         kind IN ('server', 'unspecified') AS serves, status = 'error' AS failed,
         CASE WHEN status = 'error' THEN {templates.masked(f"({ERROR_TEXT})")} ELSE '' END AS message"""
 

@@ -26,6 +26,7 @@ _NOVELTY_RISK = 0.01
 _NEEDED_DEVIANCE = 15
 _MOSTLY = 0.9
 _MOST_EPISODES_FOLLOWED = 300
+_MANY = 10**4
 
 
 @dataclass
@@ -220,30 +221,31 @@ class Detection:
 
     def _weigh_against_rivals(self) -> None:
         """An incident owns a change only if the other incidents' on and off edges cannot account for it."""
-        group, which = self.timeline.entangled(self.incident), np.array(self._own(), dtype=np.int64)
-        if len(group) == 1 or not len(which):
+        rivals, which = self.timeline.rivals(self.incident), np.array(self._own(), dtype=np.int64)
+        if not rivals or not len(which):
             return
-        stretches = segments(group)
-        active = np.array([[member.period.covers(stretch) for stretch in stretches] for member in group])
-        hits, exposed = self.probes.count(which, in_micros(stretches))
-        usual_rate = self.usual_rate[which]
-        fit = statistics.fit_causes(hits, exposed, usual_rate, active)[1]
-
-        def is_needed(member: Incident) -> Flags:
-            without = statistics.fit_causes(hits, exposed, usual_rate, np.delete(active, group.index(member), axis=0))[
-                1
-            ]
-            return 2 * (fit - without) / self.dispersion[which] >= _NEEDED_DEVIANCE
-
-        rivals = self.timeline.rivals(self.incident)
-        needed = {member.id: is_needed(member) for member in (self.incident, *rivals)}
-        for row in np.flatnonzero(~needed[self.incident.id]).tolist():
+        group = self.timeline.entangled(self.incident)
+        needed = self._needed(which, [[member] for member in group], 1 + len(rivals))
+        # Where the edges at hand leave it open, what the other faults did on other days may settle it.
+        needed_by_record = self._needed(which, self.timeline.repeats_apart_from(self.incident), 1)[0]
+        for row in np.flatnonzero(~needed[0]).tolist():
             verdict = self.verdicts[int(which[row])]
-            if owners := [rival.id for rival in rivals if needed[rival.id][row]]:
+            if owners := [rival.id for rival, is_needed in zip(rivals, needed[1:, row], strict=True) if is_needed]:
                 verdict.attribution, verdict.reason = "other_incident", f"follows the edges of {', '.join(owners)}"
-            else:
+            elif not needed_by_record[row]:
                 verdict.attribution = "shared"
                 verdict.reason = f"the edges do not tell this incident from {', '.join(rival.id for rival in rivals)}"
+
+    def _needed(self, which: Ints, causes: Sequence[Sequence[Incident]], first: int) -> Flags:
+        """For each of the first causes (rows) and each probe, whether the others alone fit the hits much worse."""
+        stretches = segments([incident for cause in causes for incident in cause])
+        active = np.array(
+            [[any(each.period.covers(stretch) for each in cause) for stretch in stretches] for cause in causes]
+        )
+        counts = (*self.probes.count(which, in_micros(stretches)), self.usual_rate[which])
+        fit = statistics.fit_causes(*counts, active)
+        without = np.array([statistics.fit_causes(*counts, np.delete(active, cause, axis=0)) for cause in range(first)])
+        return np.asarray(2 * (fit - without) / self.dispersion[which] >= _NEEDED_DEVIANCE)
 
     def _follow_errors_up(self) -> None:
         """An error that climbed to a caller belongs to whoever its deepest failing span belongs to."""
@@ -262,40 +264,37 @@ class Detection:
                     )
 
     def _follow_failed_episodes(self) -> None:
-        """What is amiss in nearly all the episodes that the incident's errors struck, and seldom in others, is its doing.
+        """What is lacking in the episodes that the incident's errors struck, and seldom in others, they cut off.
 
-        This finds the steps that a rare error cuts off, which are too few to show in the incident's time as a whole.
+        This finds the steps after a rare error, which are too few to show in the incident's time as a whole.
         """
         streams = self.probes.streams
-        eligible = np.flatnonzero(
-            np.isin(self.probes.kind, ("fewer", "more", "slow", "request_slow")) & (self.hits > 0)
-        )
-        for source in [self.verdicts[index] for index in self._own() if self.probes.probes[index].starts_failure]:
-            if not _is_pure(source) or not len(eligible):
-                continue
+        shortfalls = np.flatnonzero((self.probes.kind == "fewer") & (self.hits > 0))
+        sources = [self.verdicts[index] for index in self._own() if self.probes.probes[index].starts_failure]
+        for source in filter(_is_pure, sources if len(shortfalls) else ()):
             struck = source.episodes[:_MOST_EPISODES_FOLLOWED]
-            until = Period(self.incident.start, from_micros(streams.time_us[struck[-1]] + 1))
-            until = self.incident.period if len(struck) == len(source.episodes) else until
-            hits = streams.count_among(self.probes.hits[eligible], struck)
-            exposed = streams.count_among(self.probes.exposed[eligible], struck)
-            all_hits, all_exposed = self.probes.total(eligible, [until])
-            other_rate = np.maximum((all_hits - hits) / np.maximum(all_exposed - exposed, 1), self.usual_rate[eligible])
-            strength = statistics.surprise(hits, exposed, other_rate * 10**4, 10**4)
-            for row in np.flatnonzero((strength >= _WORTH_A_LOOK) & (hits >= exposed / 2)).tolist():
-                index = int(eligible[row])
+            end = (
+                from_micros(streams.time_us[struck[-1]] + 1)
+                if len(struck) < len(source.episodes)
+                else self.incident.end
+            )
+            hits = streams.count_among(self.probes.hits[shortfalls], struck)
+            exposed = streams.count_among(self.probes.exposed[shortfalls], struck)
+            all_hits, all_exposed = self.probes.total(shortfalls, [Period(self.incident.start, end)])
+            other_rate = np.maximum(
+                (all_hits - hits) / np.maximum(all_exposed - exposed, 1), self.usual_rate[shortfalls]
+            )
+            strength = statistics.surprise(hits, exposed, other_rate * _MANY, _MANY)
+            is_cut_off = strength >= np.where(hits >= _MOSTLY * exposed, 1, 2) * _WORTH_A_LOOK
+            for row in np.flatnonzero(is_cut_off).tolist():
+                index = int(shortfalls[row])
+                own = streams.episodes(int(self.probes.hits[index]), self.incident.period)
+                own = np.intersect1d(own, source.episodes)
                 earlier = self.verdicts.get(index)
-                # A rival's additions ride along in episodes that got that far; only steps cut off are the error's doing.
-                if earlier and earlier.attribution == "other_incident" and earlier.probe.kind != "fewer":
-                    continue
-                own = np.intersect1d(
-                    streams.episodes(int(self.probes.hits[index]), self.incident.period), source.episodes
-                )
                 if earlier and earlier.attribution == "signal":
-                    if earlier.is_traced:
-                        earlier.episodes = np.union1d(earlier.episodes, own)
-                    elif hits[row] >= _MOSTLY * exposed[row]:
-                        earlier.episodes, earlier.reason = own, _IN_FAILED_EPISODES
-                elif hits[row] >= _MOSTLY * exposed[row] or strength[row] >= 2 * _WORTH_A_LOOK:
+                    earlier.episodes = np.union1d(earlier.episodes, own) if earlier.is_traced else own
+                    earlier.reason = _IN_FAILED_EPISODES
+                else:
                     self._record(index, "signal", _IN_FAILED_EPISODES, min(float(strength[row]), source.strength), own)
 
 

@@ -4,7 +4,7 @@ Every kind of change in traces and logs thereby becomes one thing, a count of hi
 tested, attributed and dated in one way.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Literal
 
 import numpy as np
@@ -123,31 +123,38 @@ class ProbeBuilder:
             # Where logs were not recorded, their absence says nothing.
             rows = self.streams[stream]
             for is_log, asked in ((False, rows), (True, rows[self.has_logs[rows]])):
-                for column, short in self._short_of_habit(by_episode, asked, is_log):
-                    pattern = patterns[column]
-                    direct = [anchor for anchor in anchors if anchor in self.episodes.hosts[pattern]]
-                    yield Probe(
-                        kind="fewer",
-                        pattern=pattern,
-                        anchor=(direct or anchors)[0],
-                        direct=bool(direct),
-                        linked=pattern in self.episodes.linked,
-                        hits=self._stream(short),
-                        exposed=self._stream(asked),
-                    )
+                for column in self._habits(by_episode, asked, is_log):
+                    yield from self._shortfalls(column, asked, anchors)
 
-    def _short_of_habit(self, by_episode: sparse.csr_array, rows: Ints, is_log: bool) -> Iterator[tuple[int, Ints]]:
+    def _habits(self, by_episode: sparse.csr_array, rows: Ints, is_log: bool) -> list[int]:
         usual = rows[self.fault_free[rows]]
         if len(usual) < _FEWEST_FOR_A_HABIT:
-            return
+            return []
         usual_counts = by_episode[usual[:: 1 + len(usual) // 5_000]]
         presence = np.bincount(usual_counts.indices, minlength=by_episode.shape[1]) / usual_counts.shape[0]
-        for column in np.flatnonzero(presence >= _HABIT).tolist():
-            if self.episodes.counts.keys[column].is_log == is_log:
-                counts = self._counts_in(column, rows)
-                least = max(1, np.quantile(counts[self.fault_free[rows]], 1 - _HABIT, method="higher"))
-                if len(short := rows[counts < least]):
-                    yield column, short
+        habits = np.flatnonzero(presence >= _HABIT).tolist()
+        return [column for column in habits if self.episodes.counts.keys[column].is_log == is_log]
+
+    def _shortfalls(self, column: int, rows: Ints, anchors: Sequence[Pattern]) -> Iterator[Probe]:
+        """Counted for the episode, and for each call of the operation above: the latter says where work broke off."""
+        pattern, counts = self.episodes.counts.keys[column], self._counts_in(column, rows)
+        above = [anchor for anchor in anchors if anchor in self.episodes.hosts[pattern]]
+        measures = [(anchor, True, counts / self._counts_in(self.column_of[anchor], rows)) for anchor in above[:1]]
+        seen = set()
+        for anchor, direct, measure in [*measures, (anchors[0], False, counts)]:
+            least = np.quantile(measure[self.fault_free[rows]], 1 - _HABIT, method="higher")
+            short = rows[(measure < least) | (counts == 0)]
+            if len(short) and (hits := self._stream(short)) not in seen:
+                seen.add(hits)
+                yield Probe(
+                    kind="fewer",
+                    pattern=pattern,
+                    anchor=anchor,
+                    direct=direct,
+                    linked=pattern in self.episodes.linked,
+                    hits=hits,
+                    exposed=self._stream(rows),
+                )
 
     def _counts_in(self, column: int, rows: Ints) -> Floats:
         holders, values = self.episodes.counts.column(column)
@@ -159,9 +166,7 @@ class ProbeBuilder:
         """Patterns that appear below an operation that seldom has them, or far more often than it has them."""
         for column, pattern in enumerate(self.episodes.counts.keys):
             for anchor, _ in self.episodes.hosts[pattern].most_common(_MOST_HOSTS):
-                if anchor is None:
-                    continue
-                rows = self._rows(anchor)
+                rows = self._rows(anchor or pattern)
                 rows = rows[self.has_logs[rows]] if pattern.is_log else rows
                 counts = self._counts_in(column, rows)
                 usual = counts[self.fault_free[rows]]
@@ -176,7 +181,7 @@ class ProbeBuilder:
                             kind="more",
                             pattern=pattern,
                             anchor=anchor,
-                            direct=True,
+                            direct=anchor is not None,
                             linked=pattern in self.episodes.linked,
                             never_seen=self._never_seen(pattern),
                             hits=self._stream(many),

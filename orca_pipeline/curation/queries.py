@@ -79,16 +79,17 @@ def probe_query(probe: Probe) -> Query:
         )
     if probe.kind == "slow":
         return _compare(lambda side: _self_time(side, pattern, probe.peer), "mean ms not spent in children")
-    if anchor is None:
+    if anchor is None or (probe.linked and probe.kind == "more"):
         return _compare(lambda side: f"SELECT count(*) / {side.minutes} FROM {side.of(pattern)}", f"{records} a minute")
+    each_call = probe.kind == "fewer" and probe.direct
     # A linked trace has an id of its own, so there the two counts are taken side by side.
     return _compare(
         lambda side: (
             f"SELECT (SELECT count(*) FROM {side.of(pattern)}"
             + ("" if probe.linked else f" AND trace_id IN (SELECT trace_id FROM {side.of(anchor)})")
-            + f") / nullif(count(DISTINCT trace_id), 0) FROM {side.of(anchor)}"
+            + f") / nullif(count({'*' if each_call else 'DISTINCT trace_id'}), 0) FROM {side.of(anchor)}"
         ),
-        f"{records} for each trace with {anchor.service}:{anchor.text}",
+        f"{records} for each {'call of' if each_call else 'trace with'} {anchor.service}:{anchor.text}",
     )
 
 

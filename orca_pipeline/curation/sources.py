@@ -10,35 +10,41 @@ from orca_pipeline.curation.episodes import Pattern
 
 
 def find_sources(verdicts: Sequence[Verdict], calls: Sequence[tuple[Pattern, Pattern]]) -> set[Pattern]:
-    """The patterns whose change no other change in the same episodes accounts for."""
+    """The patterns that came or went with nothing in the same episodes to account for it.
+
+    A caller reacts to what its callees do, so a departure from habit is put down to any error, or to any departure
+    in a service further down. Additions inside a call that is itself new are put down to that call.
+    """
     own = [verdict for verdict in verdicts if verdict.attribution in ("signal", "shared")]
-    failures = [each for each in own if each.probe.kind == "error" and each.probe.starts_failure]
-    vanished = {each.probe.pattern for each in own if each.probe.kind == "fewer"}
+    failures = [each for each in own if each.probe.starts_failure]
     multiplied = {each.probe.pattern for each in own if each.probe.kind in ("more", "rate_up")}
-    cuts = [
-        each for each in own if each.probe.kind == "fewer" and each.probe.direct and each.probe.anchor not in vanished
+    departures = [
+        each
+        for each in own
+        if (each.probe.kind == "fewer" and each.probe.direct)
+        or (each.probe.kind == "more" and each.probe.anchor not in multiplied)
+        or (each.probe.kind == "rate_up" and not any(_is_anchored(other, each.probe.pattern) for other in own))
     ]
     callees: dict[str, set[str]] = defaultdict(set)
     for caller, callee in calls:
         callees[caller.service].add(callee.service)
 
     def is_passed_on(verdict: Verdict) -> bool:
-        """By an error, or by a service further down that also broke off its work."""
-        service = (verdict.probe.anchor or verdict.probe.pattern).service
-        below = _reachable(service, callees) - {service}
-        deeper = [cut for cut in cuts if cut.probe.anchor and cut.probe.anchor.service in below]
-        return any(np.isin(verdict.episodes, other.episodes).mean() >= 0.5 for other in failures + deeper)
+        service = _place(verdict)
+        below = {other for other in _reachable(service, callees) if service not in _reachable(other, callees)}
+        errors = [each for each in failures if _place(each) != service or verdict.probe.kind == "fewer"]
+        deeper = [each for each in departures if _place(each) in below]
+        return any(np.isin(verdict.episodes, other.episodes).mean() >= 0.5 for other in errors + deeper)
 
-    additions = [each for each in own if each.probe.kind in ("more", "rate_up") and each.probe.anchor not in multiplied]
-    failing_services = {each.probe.pattern.service for each in failures}
-    return {
-        *(each.probe.pattern for each in cuts if not is_passed_on(each)),
-        *(
-            each.probe.pattern
-            for each in additions
-            if each.probe.pattern.service in failing_services or not is_passed_on(each)
-        ),
-    }
+    return {each.probe.pattern for each in departures if not is_passed_on(each)}
+
+
+def _is_anchored(verdict: Verdict, pattern: Pattern) -> bool:
+    return verdict.probe.kind == "more" and verdict.probe.pattern == pattern
+
+
+def _place(verdict: Verdict) -> str:
+    return (verdict.probe.anchor or verdict.probe.pattern).service
 
 
 def _reachable(service: str, callees: dict[str, set[str]]) -> set[str]:

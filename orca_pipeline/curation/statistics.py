@@ -39,11 +39,11 @@ def dispersion(hits: Floats, exposed: Floats) -> Floats:
     return np.asarray(np.maximum(excess / np.maximum(expected, 1e-9), 1))
 
 
-def fit_causes(hits: Floats, exposed: Floats, usual_rate: Floats, active: Flags) -> tuple[Floats, Floats]:
+def fit_causes(hits: Floats, exposed: Floats, usual_rate: Floats, active: Flags) -> Floats:
     """Fits a noisy OR: each cause that is on hits an episode with a chance of its own, on top of the usual rate.
 
     `hits` and `exposed` have a column for each segment of time, and `active` says which causes (rows) were on in it.
-    Returns each cause's chance, and the log-likelihood.
+    Returns the log-likelihood of the fit.
     """
     on = active.astype(float)
     chance = np.full((len(hits), len(active)), 0.1)
@@ -51,7 +51,7 @@ def fit_causes(hits: Floats, exposed: Floats, usual_rate: Floats, active: Flags)
     for _ in range(_FITTING_ROUNDS):
         rate = np.clip(1 - (1 - usual_rate[:, None]) * np.exp(np.log1p(-chance) @ on), 1e-12, 1 - 1e-12)
         chance = np.minimum(chance * ((hits / rate) @ on.T) / trials, 1 - 1e-9)
-    return chance, (xlogy(hits, rate) + xlog1py(exposed - hits, -rate)).sum(axis=1)
+    return np.asarray((xlogy(hits, rate) + xlog1py(exposed - hits, -rate)).sum(axis=1))
 
 
 def first_changed(is_hit: Flags, usual_rate: float) -> int:

@@ -11,6 +11,7 @@ from orca_pipeline.recording.recording import RecordingInfo
 from orca_pipeline.telemetry.schema import TableName
 
 _LONGEST_SETTLING = timedelta(minutes=10)
+_LOOSENESS = timedelta(minutes=1)
 _BASELINE = timedelta(hours=1)
 _AMPLE_BASELINE = timedelta(minutes=15)
 _NEARBY = timedelta(hours=6)
@@ -35,7 +36,9 @@ class Timeline:
         return "spans" if self.info.coverage["spans"] else "logs"
 
     def fault_free(self, table: TableName) -> list[Period]:
-        return subtract(self.info.coverage[table], self.disturbed)
+        """Times in a user's events file are often loose, so there the minute before an incident is in doubt too."""
+        doubt = _LOOSENESS if self.info.source == "files" else timedelta(0)
+        return subtract(self.info.coverage[table], (Period(start - doubt, end) for start, end in self.disturbed))
 
     def recorded(self, table: TableName, period: Period) -> list[Period]:
         return clip(self.info.coverage[table], period)
@@ -51,9 +54,20 @@ class Timeline:
             group += [rival for rival in self.rivals(member) if rival not in group]
         return group
 
+    def repeats_apart_from(self, incident: Incident) -> list[list[Incident]]:
+        """The incident alone, then all the others, with repeats of one fault at one setting and service together."""
+        repeats: dict[object, list[Incident]] = {}
+        for other in self.incidents:
+            if other != incident:
+                key = (other.fault, other.variant, other.services) if other.services else other.id
+                repeats.setdefault(key, []).append(other)
+        return [[incident], *repeats.values()]
+
     def baseline(self, table: TableName, incident: Incident) -> Period | None:
         """The stretch that queries compare with: before the incident where there is one, so that a task sees it."""
         stretches = self.fault_free(table)
+        if not any(end <= incident.start for _, end in stretches):
+            stretches = subtract(self.info.coverage[table], self.disturbed)
         before = [Period(max(start, end - _BASELINE), end) for start, end in stretches if end <= incident.start]
         nearby = [stretch for stretch in before if incident.start - stretch.start <= _NEARBY]
         ample = [stretch for stretch in nearby if stretch.length >= _AMPLE_BASELINE]

@@ -34,7 +34,14 @@ def write_parquet(table: TableName, records: pa.Table, file: Path) -> None:
     whole = pa.table(columns, names=schema.names).combine_chunks()
     file.parent.mkdir(parents=True, exist_ok=True)
     # Without the Arrow schema in the file, dictionary columns read back as plain text.
-    with pq.ParquetWriter(file, whole.schema, compression="zstd", store_schema=False) as writer:
+    with pq.ParquetWriter(
+        file,
+        whole.schema,
+        compression="zstd",
+        store_schema=False,
+        use_dictionary=[field.name for field in schema if field.type == pa.string() and not field.name.endswith("_id")],
+        write_statistics=["time", "end_time", "service", "name"],
+    ) as writer:
         writer.write_table(whole)
         writer.add_key_value_metadata(schema.metadata)
 
