@@ -105,6 +105,7 @@ def _system_of(listed: ListedEvents) -> System:
 def _read_telemetry(contents: Contents, telemetry: Telemetry, zone: tzinfo, report: Progress) -> list[str]:
     """Returns the notes."""
     without_telemetry = list(contents.companions)
+    torn: list[str] = []
     idle = list(contents.mapping.tables)
     with TelemetryWriter(telemetry) as writer:
         intake = Intake(writer)
@@ -112,7 +113,7 @@ def _read_telemetry(contents: Contents, telemetry: Telemetry, zone: tzinfo, repo
             report(f"Reading {name} ({number} of {len(contents.telemetry)})")
             tables = contents.mapping.tables_for(name)
             for table in tables:
-                read_mapped_table(file, table, intake, zone)
+                torn += [f"{name} row {row}" for row in read_mapped_table(file, table, intake, zone)]
             idle = [table for table in idle if table not in tables]
             if not tables and not read_json_file(file, intake):
                 without_telemetry.append(name)
@@ -121,6 +122,7 @@ def _read_telemetry(contents: Contents, telemetry: Telemetry, zone: tzinfo, repo
         writer.finish()
     return [
         *notes_on_records(telemetry, intake, writer),
+        *naming("Rows with the wrong number of cells, dropped", torn),
         *naming("Files that hold no telemetry", sorted(without_telemetry)),
         *naming("Files ignored, as mapping.yaml asks", contents.ignored),
         *naming("Globs in mapping.yaml that match no file", [glob for table in idle for glob in table.files]),

@@ -9,10 +9,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
+from numpy.typing import NDArray
 from pydantic_core import to_jsonable_python
 
 from orca_pipeline.errors import InputError
@@ -21,6 +23,9 @@ from orca_pipeline.telemetry.readers.vocabulary import json_text
 
 _SEPARATORS = ",;\t|"
 _MAX_TITLE_LINES = 50
+# Writers that share a file tear a row now and then. More than this, and the file is being misread.
+_MOST_TORN_SHARE = 0.01
+_MOST_TORN_ROWS = 1000
 _BLOCK_BYTES = 4 * 2**20
 _PARQUET_BATCH_ROWS = 32_768
 
@@ -40,13 +45,16 @@ class TextBatch:
     """Counted from the top of the file, as in a spreadsheet."""
 
 
-def read_table(file: Path, needed: Sequence[str]) -> Iterator[TextBatch]:
-    """The header is the first line that has all the needed columns. Empty rows and repeated headers are left out."""
+def read_table(file: Path, needed: Sequence[str], torn_rows: list[int] | None = None) -> Iterator[TextBatch]:
+    """The header is the first line that has all the needed columns. Empty rows and repeated headers are left out.
+
+    A row with the wrong number of cells is an error. Given `torn_rows`, a rare one is left out and listed there.
+    """
     head = head_of(file)
     if not head.strip():
         return
     try:
-        yield from _read_parquet(file, needed) if head.startswith(b"PAR1") else _read_csv(file, head, needed)
+        yield from _read_parquet(file, needed) if head.startswith(b"PAR1") else _read_csv(file, head, needed, torn_rows)
     except pa.ArrowInvalid as error:
         cause = str(error).splitlines()[0][:300]
         if "UTF8" in cause:
@@ -86,7 +94,7 @@ def _find_header(head: bytes, needed: Sequence[str]) -> tuple[int, int, str, lis
     return best
 
 
-def _read_csv(file: Path, head: bytes, needed: Sequence[str]) -> Iterator[TextBatch]:
+def _read_csv(file: Path, head: bytes, needed: Sequence[str], torn_rows: list[int] | None) -> Iterator[TextBatch]:
     if b"\0" in head[:1024].partition(b"\n")[0]:
         raise InputError("neither Parquet nor UTF-8 text; save it as CSV in UTF-8", file=file)
     row, header_end, separator, names = _find_header(head, needed)
@@ -95,8 +103,10 @@ def _read_csv(file: Path, head: bytes, needed: Sequence[str]) -> Iterator[TextBa
         return
     misfits: list[pyarrow.csv.InvalidRow] = []
     header_row = row
+    skipped: list[int] = []
 
-    def skip_if_blank(invalid: pyarrow.csv.InvalidRow) -> str:
+    def skip(invalid: pyarrow.csv.InvalidRow) -> str:
+        skipped.append(header_row + invalid.number)
         if invalid.text.strip(f' "\t\x1a{separator}'):
             misfits.append(invalid)
         return "skip"
@@ -110,21 +120,24 @@ def _read_csv(file: Path, head: bytes, needed: Sequence[str]) -> Iterator[TextBa
                 delimiter=separator,
                 newlines_in_values=True,
                 ignore_empty_lines=False,
-                invalid_row_handler=skip_if_blank,
+                invalid_row_handler=skip,
             ),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(titles, pa.string())),
         )
         for batch in batches:
-            if misfits:
+            if len(misfits) > _MOST_TORN_ROWS:
                 break
-            yield _without_blank_rows(dict(zip(titles, batch.columns, strict=True)), titles, row + 1)
-            row += batch.num_rows
-    if misfits:
+            rows = np.setdiff1d(np.arange(batch.num_rows + len(skipped)) + row + 1, skipped)[: batch.num_rows]
+            yield _without_blank_rows(dict(zip(titles, batch.columns, strict=True)), titles, rows)
+            row = int(rows.max(initial=row))
+    if torn_rows is not None and len(misfits) <= min(_MOST_TORN_ROWS, (row - header_row) * _MOST_TORN_SHARE):
+        torn_rows += [header_row + misfit.number for misfit in misfits]
+    elif misfits:
         cause = f"{misfits[0].actual_columns} cells, but the header has {len(titles)}: {misfits[0].text[:80]!r}"
         raise InputError(cause, file=file, place=f"row {header_row + misfits[0].number}")
 
 
-def _without_blank_rows(columns: dict[str, pa.Array], titles: dict[str, str], first_row: int) -> TextBatch:
+def _without_blank_rows(columns: dict[str, pa.Array], titles: dict[str, str], rows: NDArray[np.int64]) -> TextBatch:
     count = len(next(iter(columns.values())))
     blank = header = pa.repeat(True, count)
     for key, cells in columns.items():
@@ -133,15 +146,15 @@ def _without_blank_rows(columns: dict[str, pa.Array], titles: dict[str, str], fi
         trimmed = pc.utf8_trim(cells, " \t\ufeff")
         blank, header = pc.and_(blank, pc.equal(trimmed, "")), pc.and_(header, pc.equal(trimmed, titles[key]))
     keep = pc.invert(pc.or_(blank, header))
-    rows = pa.arange(first_row, first_row + count).filter(keep)
-    return TextBatch({key: cells.filter(keep) for key, cells in columns.items()}, titles, rows)
+    return TextBatch({key: cells.filter(keep) for key, cells in columns.items()}, titles, pa.array(rows).filter(keep))
 
 
 def _read_parquet(file: Path, needed: Sequence[str]) -> Iterator[TextBatch]:
     with open_plain(file) as stream, pq.ParquetFile(stream if _is_bare(file) else _unpacked(stream)) as parquet:
         titles, row = _titles(parquet.schema_arrow.names, needed, file), 1
         for batch in parquet.iter_batches(_PARQUET_BATCH_ROWS):
-            yield _without_blank_rows(dict(zip(titles, map(_as_text, batch.columns), strict=True)), titles, row)
+            columns = dict(zip(titles, map(_as_text, batch.columns), strict=True))
+            yield _without_blank_rows(columns, titles, np.arange(row, row + batch.num_rows))
             row += batch.num_rows
 
 

@@ -21,8 +21,10 @@ Columns = dict[str, pa.Array]
 _WIDE_HINT = "; if the column is not a metric, list it under `labels` or `skip` in mapping.yaml"
 
 
-def read_mapped_table(file: Path, mapping: TableMapping, intake: Intake, zone: tzinfo) -> None:
-    for batch in read_table(file, mapping.columns()):
+def read_mapped_table(file: Path, mapping: TableMapping, intake: Intake, zone: tzinfo) -> list[int]:
+    """Returns the numbers of the torn rows that were left out."""
+    torn_rows: list[int] = []
+    for batch in read_table(file, mapping.columns(), torn_rows):
         cells = Cells(batch, file, zone, mapping.decimal)
         try:
             shared = {"time": cells.micros(mapping.time), "service": cells.text(mapping.service)}
@@ -38,6 +40,7 @@ def read_mapped_table(file: Path, mapping: TableMapping, intake: Intake, zone: t
             raise InputError(str(error), file=file) from error
         if cells.assumed_zone:
             intake.remarks[f"table rows whose time has no zone, read as {zone}"] += len(batch.row_numbers)
+    return torn_rows
 
 
 def _spans(cells: Cells, mapping: SpanMapping, start: pa.Array) -> Columns:

@@ -96,3 +96,13 @@ def test_every_spelling_of_a_time_is_that_time(second):
     written = ("%Y-%m-%dT%H:%M:%SZ", "%Y/%m/%d %H:%M:%S UTC", "%b %d, %Y %I:%M:%S %p GMT", "%F %T +0000 UTC m=+0.1")
     spellings = [*(str(second * 1000**power) for power in range(4)), *map(moment.strftime, written)]
     assert set(map(parse_time, spellings)) == {moment}
+
+
+def test_a_rare_torn_row_is_dropped_and_named(tmp_path):
+    rows = [f"{T0 + second},a,1\n" for second in range(200)]
+    table = "".join(["At,Pod,Cpu\n", *rows[:5], f"{T0},a,1{T0},b,2\n", *rows[5:]])
+    recording = bring(tmp_path, {"mapping.yaml": WIDE, "m.csv": table})
+    assert recording.info.rows["metrics"] == 200
+    assert "Rows with the wrong number of cells, dropped: m.csv row 7." in recording.info.notes
+    with pytest.raises(InputError, match="row 203, column Cpu"):
+        bring(tmp_path, {"mapping.yaml": WIDE, "m.csv": f"{table}{T0},a,high"})
