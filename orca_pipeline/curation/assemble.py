@@ -1,7 +1,7 @@
 """Puts an incident's findings together: accepted or rejected, in order of importance, and measured as time passes."""
 
 from collections.abc import Sequence
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from orca_pipeline.curation.evidence import LAYERS, Checkpoint, Evidence, Findings, Item, Symptom, Window
 from orca_pipeline.curation.families import Families
@@ -14,7 +14,7 @@ from orca_pipeline.periods import Period
 from orca_pipeline.recording.events import Incident
 from orca_pipeline.telemetry.schema import TABLES
 
-_CHECKPOINT_MINUTES = (1, 2, 3, 5, 10, 15, 30, 60, 120, 240, 480, 960)
+_CHECKPOINT_MINUTES = (1, 2, 5, 10, 15, 30, 60, 120, 240, 480, 960)
 _PART_SHOWN = 0.2
 _SUSPECTS_EXPECTED = 3
 
@@ -101,18 +101,19 @@ def _mechanism(incident: Incident, items: Sequence[Item], symptoms: Sequence[Sym
 def _checkpoints(bench: Bench, items: Sequence[Item]) -> tuple[Checkpoint, ...]:
     start, end = bench.observed
     moments = [moment for minutes in _CHECKPOINT_MINUTES if (moment := start + timedelta(minutes=minutes)) < end]
-    checkpoints = []
-    for moment in moments:
-        figures = {}
-        for item in items:
-            if item.onset < moment:
-                measured = bench.measure(
-                    item.query_template, Window(baseline=item.window.baseline, observed=Period(start, moment))
-                )
-                if _is_showing(item, measured):
-                    figures[item.id] = measured
-        checkpoints.append(Checkpoint(at=moment, figures=figures))
-    return (*checkpoints, Checkpoint(at=end, figures={item.id: (item.baseline, item.observed) for item in items}))
+    asked = [(moment, item) for moment in moments for item in items if item.onset < moment]
+    measured = bench.measure(
+        [
+            (item.query_template, Window(baseline=item.window.baseline, observed=Period(start, moment)))
+            for moment, item in asked
+        ]
+    )
+    showing: dict[datetime, dict[str, Figures]] = {moment: {} for moment in moments}
+    for (moment, item), figures in zip(asked, measured, strict=True):
+        if _is_showing(item, figures):
+            showing[moment][item.id] = figures
+    showing[end] = {item.id: (item.baseline, item.observed) for item in items}
+    return tuple(Checkpoint(at=moment, figures=figures) for moment, figures in showing.items())
 
 
 def _is_showing(item: Item, figures: Figures) -> bool:

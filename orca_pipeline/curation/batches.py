@@ -56,8 +56,8 @@ def _hold_back_open_traces(tables: dict[TableName, pa.Table], since_us: int) -> 
     open_traces = open_traces[open_traces != 0]
     held = {}
     for name, table in list(tables.items()):
-        is_open = np.isin(table["trace"].to_numpy(), open_traces)
-        held[name], tables[name] = table.filter(is_open), table.filter(~is_open)
+        is_open = pc.is_in(table["trace"], pa.array(open_traces))
+        held[name], tables[name] = table.filter(is_open), table.filter(pc.invert(is_open))
     return held
 
 

@@ -42,6 +42,11 @@ class Verdict:
     """The hits from the onset on; for a falling rate, the traffic from then."""
 
     @property
+    def is_pure(self) -> bool:
+        """Whether nearly all of its hits are beyond the usual ones."""
+        return self.usual_share <= (1 - _MOSTLY) * self.share
+
+    @property
     def is_traced(self) -> bool:
         return self.reason == _IN_FAILED_EPISODES
 
@@ -254,7 +259,7 @@ class Detection:
             if source and source.attribution in ("signal", "shared"):
                 hits = self.probes.streams.episodes(self.probes.probes[index].hits, self.incident.period)
                 own = float(self._surprise(np.array([index]), self.hits[index], self.exposed[index])[0])
-                if len(hits := np.intersect1d(hits, source.episodes)) and (own >= _WORTH_A_LOOK or _is_pure(source)):
+                if len(hits := np.intersect1d(hits, source.episodes)) and (own >= _WORTH_A_LOOK or source.is_pure):
                     self._record(
                         index,
                         source.attribution,
@@ -271,7 +276,7 @@ class Detection:
         streams = self.probes.streams
         shortfalls = np.flatnonzero((self.probes.kind == "fewer") & (self.hits > 0))
         sources = [self.verdicts[index] for index in self._own() if self.probes.probes[index].starts_failure]
-        for source in filter(_is_pure, sources if len(shortfalls) else ()):
+        for source in (each for each in sources if each.is_pure and len(shortfalls)):
             struck = source.episodes[:_MOST_EPISODES_FOLLOWED]
             end = (
                 from_micros(streams.time_us[struck[-1]] + 1)
@@ -299,11 +304,6 @@ class Detection:
 
 
 _IN_FAILED_EPISODES = "found in the very traces that this incident's errors struck"
-
-
-def _is_pure(verdict: Verdict) -> bool:
-    """Whether nearly all of its hits are beyond the usual ones."""
-    return verdict.usual_share <= (1 - _MOSTLY) * verdict.share
 
 
 def _seconds(periods: Sequence[Period]) -> float:

@@ -1,9 +1,10 @@
 """Runs an incident's evidence queries, over a copy in memory of just the records that they can read."""
 
 import math
+import os
 import re
 from collections.abc import Sequence
-from datetime import datetime
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from typing import NamedTuple
 
@@ -22,12 +23,14 @@ Figures = tuple[float | None, float | None]
 
 _LONGEST_SAMPLE = 400
 _LONGEST_CHAIN = 40
-_COLUMNS_READ: dict[TableName, str] = {
-    "spans": """time, end_time, duration_ms, service, name, status, status_message, trace_id, span_id, parent_id,
-        CASE WHEN status = 'error' THEN events ELSE '[]' END AS events,
-        CASE WHEN status = 'error' THEN attributes ELSE '{}' END AS attributes""",
-    "logs": "time, service, severity, body, trace_id, span_id",
-    "metrics": "*",
+_MOST_AT_ONCE = 4
+_COPIED: dict[TableName, str] = {
+    "spans": """SELECT time, end_time, duration_ms, service, name, status, status_message, trace_id, span_id, parent_id,
+            CASE WHEN status = 'error' THEN events ELSE '[]' END AS events,
+            CASE WHEN status = 'error' THEN attributes ELSE '{}' END AS attributes
+        FROM (<rows>) ORDER BY service, name, time""",
+    "logs": "SELECT time, service, severity, body, trace_id FROM (<rows>) ORDER BY service, time",
+    "metrics": "SELECT * FROM (<rows>) WHERE NOT ends_with(name, '_bucket') ORDER BY name, service",
 }
 
 
@@ -69,34 +72,45 @@ class Bench:
         self.observed = Period(max(incident.start, recorded.start), min(incident.end, recorded.end))
         self.baselines = {table: timeline.baseline(table, incident) for table in TABLES}
         self._loaded: set[TableName] = set()
+        self._figures: dict[str, Figures] = {}
         self._traces: dict[str, dict[str, Span]] = {}
 
     @cached_property
     def _connection(self) -> sql.Connection:
         connection = sql.connect()
-        # Threads only get in each other's way on tables this small.
-        connection.execute("SET threads = 1")
+        # Small row groups of sorted rows let a query skip the services that it does not ask about.
+        connection.execute("ATTACH ':memory:' AS bench (ROW_GROUP_SIZE 2048); USE bench")
         return connection
 
-    def window(self, table: TableName, until: datetime | None = None) -> Window | None:
+    def window(self, table: TableName) -> Window | None:
         baseline = self.baselines[table]
-        observed = Period(self.observed.start, until or self.observed.end)
-        return Window(baseline=baseline, observed=observed) if baseline else None
+        return Window(baseline=baseline, observed=self.observed) if baseline else None
 
     def _load(self, *tables: TableName) -> sql.Connection:
         for table in tables:
             if table not in self._loaded:
-                periods = [self.observed, *filter(None, set(self.baselines.values()))]
-                whole = _joined(periods)
-                rows = " UNION ALL ".join(f"({self.telemetry.select(table, period)})" for period in whole)
-                keep = " WHERE NOT ends_with(name, '_bucket') ORDER BY name" if table == "metrics" else ""
-                self._connection.execute(f"CREATE TABLE {table} AS SELECT {_COLUMNS_READ[table]} FROM ({rows}){keep}")
+                periods = _joined([self.observed, *filter(None, self.baselines.values())])
+                rows = " UNION ALL ".join(f"({self.telemetry.select(table, period)})" for period in periods)
+                self._connection.execute(f"CREATE TABLE {table} AS {_COPIED[table].replace('<rows>', rows)}")
                 self._loaded.add(table)
         return self._connection
 
-    def measure(self, query_template: str, window: Window) -> Figures:
-        connection = self._load(*(table for table in TABLES if f" {table} WHERE" in query_template))
-        return run_query(connection, bind_window(query_template, window))
+    def measure(self, queries: Sequence[tuple[str, Window]]) -> list[Figures]:
+        """Runs each query template over its window, a few at a time, and none twice."""
+        bound = [bind_window(template, window) for template, window in queries]
+        if new := sorted(set(bound) - self._figures.keys()):
+            connection = self._load(*(table for table in TABLES if any(f" {table} WHERE" in query for query in new)))
+
+            def run(share: Sequence[str]) -> dict[str, Figures]:
+                with connection.cursor() as cursor:
+                    cursor.execute("USE bench; SET TimeZone = 'UTC'")
+                    return {query: run_query(cursor, query) for query in share}
+
+            workers = min(len(new), os.cpu_count() or 1, _MOST_AT_ONCE)
+            with ThreadPoolExecutor(workers) as pool:
+                for figures in pool.map(run, (new[worker::workers] for worker in range(workers))):
+                    self._figures |= figures
+        return [self._figures[query] for query in bound]
 
     def traces(self, trace_ids: Sequence[str]) -> list[dict[str, Span]]:
         """Each trace's spans by id."""

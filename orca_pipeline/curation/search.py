@@ -64,7 +64,7 @@ def _metric_item(signals: Signals, incident: Incident, verdict: SeriesVerdict) -
     if (window := bench.window("metrics")) is None:
         return None
     query = series_query(series)
-    figures = bench.measure(query.template, window)
+    figures = bench.measure([(query.template, window)])[0]
     is_borne_out = shows(verdict.change, figures) or verdict.attribution not in ("signal", "shared")
     return Item(
         id=digest(series.service, series.name, series.labels, verdict.change == "collapsed")[:12],

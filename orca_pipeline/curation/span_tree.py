@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 Ints = NDArray[np.int64]
@@ -16,11 +18,7 @@ _ROUNDS = 10
 
 def positions_of(wanted: NDArray[np.uint64], keys: NDArray[np.uint64]) -> Ints:
     """Where each wanted key stands among the keys, or NONE."""
-    if not len(keys):
-        return np.full(len(wanted), NONE)
-    order = np.argsort(keys, kind="stable")
-    nearest = order[np.minimum(np.searchsorted(keys[order], wanted), len(keys) - 1)]
-    return np.where(keys[nearest] == wanted, nearest, NONE)
+    return np.asarray(pc.index_in(pa.array(wanted), pa.array(keys)).fill_null(NONE).to_numpy(), dtype=np.int64)
 
 
 @dataclass(frozen=True)

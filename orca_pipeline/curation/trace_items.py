@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 
 from orca_pipeline.curation import templates
 from orca_pipeline.curation.detection import Verdict
@@ -51,12 +52,13 @@ def build_items(signals: Signals, incident: Incident, *, logs: bool) -> list[Ite
     )
     own = [entry for entry in ranked if entry[1][0].attribution in ("signal", "shared")][:MOST_ITEMS]
     excluded = [entry for entry in ranked if entry[1][0].attribution not in ("signal", "shared")][:MOST_EXCLUDED]
-    streams = signals.probes.streams
+    streams, bench = signals.probes.streams, signals.bench(incident)
+    # Asked for together, the figures and the sample traces come quicker than item by item.
+    firsts = [group[0] for _, group in own + excluded]
+    if window := bench.window("logs" if logs else "spans"):
+        bench.measure([(probe_query(verdict.probe).template, window) for verdict in firsts])
     if not logs:
-        # One query fetches the sample traces of all the items.
-        signals.bench(incident).traces(
-            [streams.trace_id(each) for _, group in own + excluded for each in group[0].episodes[:_SAMPLES]]
-        )
+        bench.traces([streams.trace_id(each) for verdict in firsts for each in verdict.episodes[:_SAMPLES]])
     items = (
         _build(signals, incident, item_id, group, group[0].probe.pattern in sources)
         for item_id, group in own + excluded
@@ -76,13 +78,14 @@ def _build(
         return None
     for verdict in group[:_ANCHORS_TRIED]:
         query = probe_query(verdict.probe)
-        if shows(change, figures := bench.measure(query.template, window)):
+        if shows(change, figures := bench.measure([(query.template, window)])[0]):
             break
     else:
         if verdict.attribution in ("signal", "shared"):
-            verdict = Verdict(**vars(verdict) | {"attribution": "inconclusive", "reason": "its query does not show it"})
+            verdict = replace(verdict, attribution="inconclusive", reason="its query does not show it")
     probe = verdict.probe
-    dating = [each for each in group if each.is_traced] or [each for each in group if each.probe.anchor] or group
+    # Anchors see different traces, so the earliest counts; but the rarer the usual hits, the surer the date.
+    dating = [each for each in group if each.is_traced] or [each for each in group if each.is_pure] or group[:1]
     onset = from_micros(min(streams.time_us[each.episodes[0]] for each in dating))
 
     chain: tuple[str, ...] = ()
