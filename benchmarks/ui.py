@@ -17,7 +17,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 
 from playwright.sync_api import Locator, Page, sync_playwright
 
@@ -92,13 +91,12 @@ def latest(page: Page, asset: str) -> dict[str, Any]:
     return event | {entry["label"]: entry.get("intValue") for entry in event["metadataEntries"]}
 
 
-def backfill(page: Page, address: str, flag: str, screenshot: Path) -> tuple[float, int]:
-    """Returns the seconds, and how many rubrics were computed."""
-    page.goto(address)
-    page.get_by_role("button", name=re.compile("Materialize all")).click()
+def backfill(page: Page, flag: str, screenshot: Path) -> tuple[float, int]:
+    """Materializes the assets on the page for one flag. Returns the seconds, and how many rubrics were computed."""
+    page.get_by_role("button", name=re.compile("Materialize")).first.click()
     page.get_by_text("Select a partition or create one").click()
     page.keyboard.type(flag)
-    page.get_by_text(flag, exact=True).last.click()
+    page.get_by_text("Select all (1)").click()
     page.get_by_text(re.compile("Launch runs to materialize")).click()
     page.screenshot(path=screenshot)
     seconds, runs = launch(page, page.get_by_role("button", name=re.compile(r"^Launch (1 run|backfill)")))
@@ -122,20 +120,28 @@ def drive(page: Page, flag: str, out: Path) -> None:
     page.screenshot(path=out / "build.png")
     print(f"build job: {build_s:.0f} s, {latest(page, 'dataset_revision')['tasks']} tasks", flush=True)
 
-    selection = quote('group:"curation" or group:"revision"')
-    for name, address in (
-        ("backfill_flag job", f"{JOBS}/backfill_flag"),
-        ("asset backfill", f"/asset-groups/{selection}"),
-    ):
-        seconds, computed = backfill(page, address, flag, out / f"{name.replace(' ', '-')}.png")
+    def report(name: str, seconds: float, computed: int) -> None:
         print(f"{name}: {seconds:.0f} s, {seconds / build_s:.2f} of the build; {computed} rubrics computed", flush=True)
 
-    for asset in ("error_traces", "rubrics"):
-        photograph(page, f"/assets/{asset}?view=partitions&partition={flag}", "results reused", out / f"{asset}.png")
+    page.goto(f"{JOBS}/backfill_flag")
+    report("backfill_flag job", *backfill(page, flag, out / "backfill-job.png"))
+
+    page.goto("/asset-groups")
+    page.locator(".CodeMirror").click()
+    page.keyboard.insert_text('group:"curation" or group:"revision"')
+    page.keyboard.press("Escape")
+    page.keyboard.press("Enter")
+    page.wait_for_timeout(3000)
+    report("asset backfill", *backfill(page, flag, out / "backfill-assets.png"))
+
+    photograph(page, f"/assets/rubrics?view=partitions&partition={flag}", "results reused", out / "rubrics.png")
     photograph(page, "/assets/dataset_revision?view=events", "results reused", out / "dataset_revision.png")
     photograph(page, "/assets/harbor_tasks?view=checks", "Graded", out / "checks.png")
     photograph(page, f"{JOBS}/curate_flag/runs", "Success", out / "runs.png")
-    photograph(page, f"{JOBS}/backfill_flag", "Materialized", out / "graph.png")
+    photograph(page, f"/assets/error_traces?view=partitions&partition={flag}", "Show Markdown", out / "traces.png")
+    page.get_by_text("Show Markdown").first.click()
+    page.wait_for_timeout(2000)
+    page.screenshot(path=out / "preview.png")
 
 
 def main() -> None:
@@ -153,7 +159,7 @@ def main() -> None:
     ):
         browser = tool.chromium.launch(executable_path=arguments.chromium, args=QUIET_CHROMIUM)
         page = browser.new_page(base_url=url, viewport={"width": 1600, "height": 950})
-        page.set_default_timeout(90_000)
+        page.set_default_timeout(45_000)
         try:
             drive(page, arguments.flag, arguments.screenshots)
         except BaseException:

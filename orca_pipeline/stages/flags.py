@@ -65,13 +65,13 @@ def search(stage: Stage, pipeline: Pipeline, case: Case) -> Step:
     """One of the four `SEARCHES`."""
 
     def work(out: Path) -> None:
-        from orca_pipeline.curation import search
+        from orca_pipeline.curation import search as searches
 
         find = {
-            ERROR_TRACES: search.find_trace_evidence,
-            ERROR_LOGS: search.find_log_evidence,
-            METRIC_CHANGES: search.find_metric_evidence,
-            FRONTEND_SYMPTOMS: search.find_symptoms,
+            ERROR_TRACES: searches.find_trace_evidence,
+            ERROR_LOGS: searches.find_log_evidence,
+            METRIC_CHANGES: searches.find_metric_evidence,
+            FRONTEND_SYMPTOMS: searches.find_symptoms,
         }[stage]
         find(open_signals(pipeline, case.recording), case.incident).save(out / RESULT_FILE)
 
