@@ -90,10 +90,12 @@ def measure_shop(work: Path, seeds: Sequence[int], verbose: bool, rerun: bool) -
                 queries += len(evidence.items)
                 repeated += count_repeated(signals.telemetry, evidence)
             if verbose:
-                print(f"seed {seed} {incident.id}: {evidence.status}, {score}", *score.faults, sep="\n    ")
-    print(
-        f"Simulated shop, six days, seeds {list(seeds)}, scrubbed\n  all incidents: {everything}\n  in overlaps:   {overlapping}"
-    )
+                likeliest = [(suspect.service, suspect.score) for suspect in evidence.suspects[:3]]
+                print(
+                    f"seed {seed} {incident.id}: {evidence.status}, {score}, {likeliest}", *score.faults, sep="\n    "
+                )
+    print(f"Simulated shop, six days, seeds {list(seeds)}, scrubbed")
+    print(f"  all incidents: {everything}\n  in overlaps:   {overlapping}")
     print("  accepted:", ", ".join(f"{fault} {accepted[fault]}/{count}" for fault, count in sorted(listed.items())))
     print(f"  first suspect is a true service: {first_suspects} of {listed.total()}")
     if rerun:
@@ -143,9 +145,8 @@ def measure_nezha(work: Path, verbose: bool) -> None:
         evidence = curate(signals, next(each for each in signals.recording.incidents if each.id == case.name))
         suspects = [suspect.service for suspect in evidence.suspects]
         ranks[case.name] = (suspects.index(case.service) + 1 if case.service in suspects else None, evidence.status)
-    print(
-        f"Nezha, no service declared: the true one ranks first in {sum(rank == 1 for rank, _ in ranks.values())} of {len(ranks)}"
-    )
+    firsts = sum(rank == 1 for rank, _ in ranks.values())
+    print(f"Nezha, no service declared: the true one ranks first in {firsts} of {len(ranks)}")
     print(" ", ", ".join(f"{name} rank {rank} ({status})" for name, (rank, status) in ranks.items()))
 
     with tempfile.TemporaryDirectory() as folder:

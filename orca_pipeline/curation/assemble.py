@@ -33,7 +33,7 @@ def assemble_evidence(
     )
     symptoms = tuple(symptom for found in findings for symptom in found.symptoms)
     excluded = tuple(item for found in findings for item in found.excluded)
-    suspects = rank_suspects(items)
+    suspects = rank_suspects([*items, *excluded])
     accepted = any(_can_carry(item) for item in items)
     warnings = []
     likeliest = [suspect.service for suspect in suspects[:_SUSPECTS_EXPECTED]]

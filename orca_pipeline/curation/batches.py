@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -52,11 +51,9 @@ def read_batches(telemetry: Telemetry) -> Iterator[Batch]:
 def _hold_back_open_traces(tables: dict[TableName, pa.Table], since_us: int) -> dict[TableName, pa.Table]:
     spans = tables["spans"]
     recent = spans.filter(pc.greater_equal(spans["end_us"], since_us))
-    open_traces = np.union1d(recent["trace"].to_numpy(), recent["linked_trace"].to_numpy())
-    open_traces = open_traces[open_traces != 0]
     held = {}
     for name, table in list(tables.items()):
-        is_open = pc.is_in(table["trace"], pa.array(open_traces))
+        is_open = pc.is_in(table["trace"], recent["trace"].combine_chunks())
         held[name], tables[name] = table.filter(is_open), table.filter(pc.invert(is_open))
     return held
 

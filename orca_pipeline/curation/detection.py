@@ -16,7 +16,7 @@ from orca_pipeline.curation.timeline import Timeline, segments
 from orca_pipeline.periods import Period, clip, from_micros
 from orca_pipeline.recording.events import Incident
 
-FALSE_DISCOVERY_RATE = 0.005
+_FALSE_DISCOVERY_RATE = 0.002
 _WORTH_A_LOOK = 2.0
 _LEAST_ODDS_RATIO = 3
 _LEAST_RATE_RATIO = 1.5
@@ -60,6 +60,7 @@ class ProbeSet:
         self.hits = np.array([probe.hits for probe in probes], dtype=np.int64)
         self.exposed = np.array([probe.exposed for probe in probes], dtype=np.int64)
         self.kind = np.array([probe.kind for probe in probes], dtype=str)
+        self.borrowed = np.array([probe.borrowed for probe in probes]).reshape(-1, 2).T
         self.is_rate = np.isin(self.kind, ("rate_up", "rate_down"))
         source_of = {probe.failure: index for index, probe in enumerate(probes) if probe.starts_failure}
         self.source = np.array(
@@ -101,7 +102,7 @@ class Detection:
         self.recorded = timeline.recorded(table, incident.period)
         self.every = np.arange(len(probes.probes))
         self.hits, self.exposed = probes.total(self.every, self.recorded)
-        self.usual_hits, self.usual_exposed = probes.total(self.every, self.fault_free)
+        self.usual_hits, self.usual_exposed = np.add(probes.total(self.every, self.fault_free), probes.borrowed)
         self.usual_rate = (self.usual_hits + 0.5) / (self.usual_exposed + 1)
         self.dispersion = np.ones(len(self.every))
         self.verdicts: dict[int, Verdict] = {}
@@ -115,7 +116,11 @@ class Detection:
         self.dispersion[candidates] = statistics.dispersion(*self.probes.count(candidates, self._fault_free_windows))
         strength[np.setdiff1d(self.every, candidates)] = 0
         strength[candidates] = self._surprise(candidates, self.hits[candidates], self.exposed[candidates])
-        discovered = statistics.discoveries(strength, FALSE_DISCOVERY_RATE)
+        # Kind by kind, so that the many probes of one do not raise the bar for the few of another.
+        discovered = np.zeros(len(strength), dtype=bool)
+        for kind in np.unique(self.probes.kind):
+            alike = (self.probes.kind == kind) & is_own_source
+            discovered[alike] = statistics.discoveries(strength[alike], _FALSE_DISCOVERY_RATE)
         for index in candidates.tolist():
             attribution, reason = self._judge(index, bool(discovered[index]))
             self._record(index, attribution, reason, float(strength[index]))
@@ -124,7 +129,7 @@ class Detection:
         self._follow_failed_episodes()
         return list(self.verdicts.values())
 
-    def _surprise(self, which: Ints, hits: Floats, exposed: Floats) -> Floats:
+    def _surprise(self, which: Ints, hits: Floats | float, exposed: Floats | float) -> Floats:
         counts = (hits, exposed, self.usual_hits[which], self.usual_exposed[which])
         return statistics.surprise(*(count / self.dispersion[which] for count in counts))
 
@@ -192,7 +197,7 @@ class Detection:
         ends = np.searchsorted(times, times + self._burst_us)
         worst = int(np.argmax(excess[ends] - excess[:-1]))
         rest = np.delete(is_hit, slice(worst, ends[worst]))
-        return bool(self._surprise(np.array([index]), rest.sum(), np.float64(len(rest)))[0] >= 1.5)
+        return bool(self._surprise(np.array([index]), rest.sum(), len(rest))[0] >= 1.5)
 
     def _began_earlier(self, index: int) -> bool:
         start = self.incident.start

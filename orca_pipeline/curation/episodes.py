@@ -12,6 +12,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 from scipy import sparse
 
 from orca_pipeline.curation import templates
@@ -47,6 +48,7 @@ class Failure(NamedTuple):
 class Tally(Generic[Key]):
     """A sparse table with a row for each episode and a column for each key."""
 
+    holds_means: bool = False
     keys: dict[Key, int] = field(default_factory=dict)
     _parts: list[sparse.csr_array] = field(default_factory=list)
 
@@ -60,13 +62,22 @@ class Tally(Generic[Key]):
             part.data = sparse.csr_array(((values + 1).astype(np.float32), cells), shape).data / part.data
         self._parts.append(part)
 
-    def finish(self, order: Ints) -> "Table[Key]":
+    def finish(self, episode_of_row: Ints, episodes: int) -> "Table[Key]":
+        """Joins the rows that are parts of one episode, and puts the episodes in order."""
         for part in self._parts:
             part.resize((part.shape[0], len(self.keys)))
         whole = sparse.vstack(self._parts, format="csr")
-        whole.resize((len(order), len(self.keys)))
         self._parts.clear()
-        return Table(list(self.keys), whole[order].tocsc())
+        rows = whole.shape[0]
+        join = sparse.csr_array(
+            (np.ones(rows, np.float32), (episode_of_row[:rows].astype(np.int32), np.arange(rows, dtype=np.int32))),
+            (episodes, rows),
+        )
+        cells = (join @ whole).tocsc()
+        if self.holds_means:
+            whole.data[:] = 1
+            cells.data /= (join @ whole).tocsc().data
+        return Table(list(self.keys), cells)
 
 
 @dataclass(frozen=True)
@@ -114,11 +125,13 @@ class _Reader:
     def __init__(self, clients: Collection[str]) -> None:
         self.clients = clients
         self.times: list[Ints] = []
+        self.traces: list[NDArray[np.uint64]] = []
+        self.links: list[NDArray[np.uint64]] = []
         self.trace_ids: list[pa.Array] = []
         self.counts: Tally[Pattern] = Tally()
-        self.self_time: Tally[tuple[Pattern, str]] = Tally()
+        self.self_time: Tally[tuple[Pattern, str]] = Tally(holds_means=True)
         self.errors: Tally[tuple[Pattern, Failure]] = Tally()
-        self.request_time: Tally[Pattern] = Tally()
+        self.request_time: Tally[Pattern] = Tally(holds_means=True)
         self.request_errors: Tally[tuple[Pattern, Failure, bool]] = Tally()
         self.hosts: dict[Pattern, Counter[Pattern | None]] = defaultdict(Counter)
         self.linked: set[Pattern] = set()
@@ -133,19 +146,20 @@ class _Reader:
             spans["end_us"].to_numpy(),
         )
         operation, names = _encode(spans, "service", "name")
-        operations = [Pattern(*name) for name in names]
+        operations = [Pattern(service, name) for service, name in names]
         statement, forms = _encode(logs, "service", "severity", "text", "status")
         statements = [
             Pattern(service, templates.shorten(text, status), True, severity)
             for service, severity, text, status in forms
         ]
-        episode, log_episode, is_linked = self._number_episodes(batch)
+        episode, log_episode, is_linked = self._number_rows(batch)
         size = len(self.times[-1])
 
         patterns = operations + statements
         pattern = np.concatenate([operation, statement + len(operations)])
-        self.counts.add(size, np.concatenate([episode, log_episode]), pattern, patterns)
-        self.linked |= {patterns[code] for code in np.unique(pattern[is_linked])}
+        rows = np.concatenate([episode, log_episode])
+        self.counts.add(size, rows, pattern, patterns)
+        self.linked |= {patterns[code] for code in np.unique(pattern[is_linked[rows]])}
         above = np.concatenate([tree.parent, positions_of(logs["span"].to_numpy(), span_keys)])
         pair, pairs = _distinct(pattern, np.append(operation, NONE)[above])
         for (code, host), count in zip(pairs, np.bincount(pair), strict=True):
@@ -182,31 +196,34 @@ class _Reader:
         outcome_keys = [(operations[code], failures[index], bool(reached)) for code, index, reached in outcomes]
         self.request_errors.add(size, episode[request], outcome, outcome_keys)
 
-    def _number_episodes(self, batch: Batch) -> tuple[Ints, Ints, Flags]:
-        """Each span's and each log's episode, and whether each of them came into it by a link."""
+    def _number_rows(self, batch: Batch) -> tuple[Ints, Ints, Flags]:
+        """A row for each trace and each log outside one: each span's, each log's, and which rows link elsewhere."""
         spans, logs = batch.spans, batch.logs
-        traces, first_span, trace = np.unique(spans["trace"].to_numpy(), return_index=True, return_inverse=True)
-        target = positions_of(spans["linked_trace"].to_numpy(), traces)
-        owner = np.arange(len(traces))
-        owner[trace[target != NONE]] = target[target != NONE]
-        owners, episode_of_trace = np.unique(owner, return_inverse=True)
-        log_trace = positions_of(logs["trace"].to_numpy(), traces)
-        alone = log_trace == NONE
-        log_episode = np.append(episode_of_trace, NONE)[log_trace]
-        log_episode[alone] = len(owners) + np.arange(alone.sum())
-        self.times.append(
-            np.concatenate([spans["start_us"].to_numpy()[first_span[owners]], logs["time_us"].to_numpy()[alone]])
-        )
-        self.trace_ids += [*spans["trace_id"].take(first_span[owners]).chunks, pa.repeat("", alone.sum())]
-        moved = np.append(owner != np.arange(len(traces)), False)
-        return episode_of_trace[trace], log_episode, np.concatenate([moved[trace], moved[log_trace]])
+        traces, first_span, span_row = np.unique(spans["trace"].to_numpy(), return_index=True, return_inverse=True)
+        log_row = positions_of(logs["trace"].to_numpy(), traces)
+        alone = log_row == NONE
+        log_row[alone] = len(traces) + np.arange(alone.sum())
+        links = np.zeros(len(traces) + alone.sum(), np.uint64)
+        np.maximum.at(links, span_row, spans["linked_trace"].to_numpy())
+        self.links.append(links)
+        self.traces.append(np.append(traces, np.ones(alone.sum(), np.uint64)))
+        self.times.append(np.append(spans["start_us"].to_numpy()[first_span], logs["time_us"].to_numpy()[alone]))
+        self.trace_ids += [*spans["trace_id"].take(first_span).chunks, pa.repeat("", alone.sum())]
+        return span_row, log_row, links != 0
 
     def finish(self, clock: Sequence[Period]) -> Episodes:
-        recorded = sum(map(len, self.times))
-        self.times += [np.arange(start, end, _TICK_US) for start, end in in_micros(clock)]
-        times = np.concatenate(self.times)
+        # A backlog can put hours between a message and its consumer, so links are followed only now.
+        target = positions_of(np.concatenate(self.links), np.concatenate(self.traces))
+        recorded = len(target)
+        times = np.concatenate([*self.times, *(np.arange(start, end, _TICK_US) for start, end in in_micros(clock))])
         self.trace_ids.append(pa.repeat("", len(times) - recorded))
-        order = np.argsort(times, kind="stable")
+        owner = np.arange(len(times))
+        owner[:recorded][target != NONE] = target[target != NONE]
+        owners = np.unique(owner)
+        order = owners[np.argsort(times[owners], kind="stable")]
+        position = np.zeros(len(times), np.int64)
+        position[order] = np.arange(len(order))
+        shape = (position[owner], len(order))
         template_of = _merge_statements(self.counts.keys)
         hosts: dict[Pattern, Counter[Pattern | None]] = defaultdict(Counter)
         for pattern, above in self.hosts.items():
@@ -214,11 +231,11 @@ class _Reader:
         return Episodes(
             time_us=times[order],
             trace_id=pa.concat_arrays(self.trace_ids).take(order),
-            counts=_merge_columns(self.counts.finish(order), template_of),
-            self_time_us=self.self_time.finish(order),
-            errors=self.errors.finish(order),
-            request_time_us=self.request_time.finish(order),
-            request_errors=self.request_errors.finish(order),
+            counts=_merge_columns(self.counts.finish(*shape), template_of),
+            self_time_us=self.self_time.finish(*shape),
+            errors=self.errors.finish(*shape),
+            request_time_us=self.request_time.finish(*shape),
+            request_errors=self.request_errors.finish(*shape),
             hosts=hosts,
             linked={template_of[pattern] for pattern in self.linked},
             entry_services=self.entry_services,

@@ -25,6 +25,7 @@ _DECISIVE = 2.5
 _LEAST_REACH = 0.1
 _LONGEST_BLOCK = 10
 _FEWEST_FAULT_FREE = 3
+_FEWEST_SIBLINGS = 5
 _NEIGHBOURS = 15
 _DAY_US = 86_400 * 10**6
 
@@ -62,7 +63,7 @@ def _median(values: Floats) -> Floats:
     ordered = np.sort(values, axis=-1)
     count = np.isfinite(values).sum(axis=-1, keepdims=True)
     middles = (np.take_along_axis(ordered, np.maximum(middle, 0), axis=-1) for middle in ((count - 1) // 2, count // 2))
-    return np.asarray(sum(middles))[..., 0] / 2
+    return np.asarray(np.add(*middles)[..., 0] / 2)
 
 
 class MetricDetection:
@@ -76,7 +77,7 @@ class MetricDetection:
         )
         self.fault_free = within(readings.times_us, timeline.fault_free("metrics"))
         self.during = self._columns(incident.period)
-        self.block = int(np.clip(len(self.during) // 2, 1, _LONGEST_BLOCK))
+        self.block = int(np.clip(len(self.during) // 2, 2, _LONGEST_BLOCK))
         self._shifts: dict[bytes, Floats] = {}
 
     def _columns(self, period: Period) -> Ints:
@@ -92,6 +93,7 @@ class MetricDetection:
         self._learn(blocks)
         shift = self._shift(self.during[len(self.during) // 3 :])
         strength = np.nan_to_num(np.where(shift > 0, shift / self.reach_up, -shift / self.reach_down))
+        strength = np.fmax(strength, np.where(shift > 0, self._rise_against_siblings(shift), 0))
         verdicts = [
             self._judge(row, float(shift[row]), float(strength[row]))
             for row in np.flatnonzero(strength >= CHANGED).tolist()
@@ -152,6 +154,19 @@ class MetricDetection:
                 reach[rows] = np.maximum(reach[rows], borrowed) * scarcity
             reaches.append(reach)
         self.reach_up, self.reach_down = reaches
+
+        rises = np.nan_to_num(np.sinh(scaled) - np.sinh(self.centre)[:, None]).max(axis=1) * self.unit
+        self.siblings_rise = np.full(len(levels), np.inf)
+        for rows in siblings:
+            if np.count_nonzero(rises[rows] > 0) >= _FEWEST_SIBLINGS:
+                self.siblings_rise[rows] = np.fmax(
+                    rises[rows].max(), np.abs(np.sinh(self.centre[rows])) * self.unit[rows]
+                )
+
+    def _rise_against_siblings(self, shift: Floats) -> Floats:
+        """A quiet series is noisy as a ratio, yet a rise far past any that its metric made anywhere is no noise."""
+        rise = (np.sinh(self.centre + shift) - np.sinh(self.centre)) * self.unit
+        return np.asarray(np.log2(np.fmax(rise / self.siblings_rise, 1)))
 
     def _shift(self, columns: Ints) -> Floats:
         """How far each series stood from its usual level through most of these columns."""

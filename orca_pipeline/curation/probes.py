@@ -23,6 +23,8 @@ _HABIT = 0.95
 _UNCOMMON = 1 / 3
 _SLOW_QUANTILE = 0.98
 _SLOW_FACTOR, _SLOW_MARGIN_US = 2, 5_000
+_FAR_FACTOR, _FAR_MARGIN_US = 10, 20_000
+_BORROWED_EPISODES = 50
 _NOTICED_FACTOR, _NOTICED_MARGIN_US = 2, 100_000
 _MOST_HOSTS = 4
 
@@ -43,6 +45,8 @@ class Probe(Model):
     peer: str = ""
     never_seen: bool = False
     """Whether fault-free time lacks the pattern altogether."""
+    borrowed: tuple[float, float] = (0, 0)
+    """Fault-free hits and episodes lent by all operations together, which count where its own are few."""
 
     @property
     def starts_failure(self) -> bool:
@@ -87,16 +91,27 @@ class ProbeBuilder:
         if not len(usual):
             return rows[:0]
         median, high = np.quantile(usual, [0.5, _SLOW_QUANTILE], method="higher")
-        return rows[times_us > max(high, factor * median, median + margin_us)]
+        return np.asarray(rows[times_us > max(high, factor * median, median + margin_us)])
 
     def _latency(self) -> Iterator[Probe]:
+        """Two probes for each operation: slower than nearly ever, and slower by an order of magnitude."""
         table = self.episodes.self_time_us
+        far_slower, usual_hits, usual_exposed = [], 0, 0
         for index, (operation, peer) in enumerate(table.keys):
             rows, times_us = table.column(index)
+            if not (usual := self.fault_free[rows]).any():
+                continue
+            exposed = self._stream(rows)
             if len(slow := self._slow(rows, times_us, _SLOW_FACTOR, _SLOW_MARGIN_US)):
-                yield Probe(
-                    kind="slow", pattern=operation, peer=peer, hits=self._stream(slow), exposed=self._stream(rows)
-                )
+                yield Probe(kind="slow", pattern=operation, peer=peer, hits=self._stream(slow), exposed=exposed)
+            is_far = times_us > _FAR_FACTOR * np.median(times_us[usual]) + _FAR_MARGIN_US
+            usual_hits, usual_exposed = usual_hits + int(is_far[usual].sum()), usual_exposed + int(usual.sum())
+            if is_far.any():
+                hits = self._stream(rows[is_far])
+                far_slower.append(Probe(kind="slow", pattern=operation, peer=peer, hits=hits, exposed=exposed))
+        lent = min(_BORROWED_EPISODES, usual_exposed)
+        for probe in far_slower:
+            yield probe.model_copy(update={"borrowed": (lent * (usual_hits + 1) / (usual_exposed + 2), lent)})
 
     def _requests(self) -> Iterator[Probe]:
         times, errors = self.episodes.request_time_us, self.episodes.request_errors
@@ -158,7 +173,7 @@ class ProbeBuilder:
 
     def _counts_in(self, column: int, rows: Ints) -> Floats:
         holders, values = self.episodes.counts.column(column)
-        counts = np.zeros(len(self.fault_free), np.float32)
+        counts = np.zeros(len(self.fault_free))
         counts[holders] = values
         return counts[rows]
 

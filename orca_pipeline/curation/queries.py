@@ -109,10 +109,12 @@ def _self_time(side: _Side, operation: Pattern, peer: str) -> str:
 def series_query(series: Series) -> Query:
     def samples(side: _Side, name: str) -> str:
         members = ", ".join(map(literal, series.members))
-        return f"{side.rows('metrics')} AND name = {literal(name)} AND service = {literal(series.service)} AND labels IN ({members})"
+        which = f"name = {literal(name)} AND service = {literal(series.service)} AND labels IN ({members})"
+        return f"{side.rows('metrics')} AND {which}"
 
     def increase(side: _Side, name: str) -> str:
-        steps = f"SELECT value, value - lag(value) OVER (PARTITION BY labels ORDER BY time) AS step FROM {samples(side, name)}"
+        step = "value - lag(value) OVER (PARTITION BY labels ORDER BY time)"
+        steps = f"SELECT value, {step} AS step FROM {samples(side, name)}"
         return f"(SELECT coalesce(sum(CASE WHEN step < 0 THEN value ELSE step END), 0) FROM ({steps}))"
 
     if series.reading == "gauge":

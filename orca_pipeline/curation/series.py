@@ -76,7 +76,7 @@ def _read_samples(connection: sql.Connection, telemetry: Telemetry, keys: np.nda
         f"""SELECT quantile_disc(spacing, 0.75), min(first) FROM (
                 SELECT quantile_disc(pause, 0.5) AS spacing, min(moment) AS first FROM (
                     SELECT name, labels, epoch_us(time) AS moment,
-                        epoch_us(time) - lag(epoch_us(time)) OVER (PARTITION BY service, name, labels ORDER BY time) AS pause
+                        moment - lag(epoch_us(time)) OVER (PARTITION BY service, name, labels ORDER BY time) AS pause
                     FROM read_parquet([{", ".join(map(sql.literal, files[:2]))}]) WHERE {_NOT_A_BUCKET})
                 GROUP BY name, labels)"""
     ).fetchall()[0]
@@ -89,7 +89,8 @@ def _read_samples(connection: sql.Connection, telemetry: Telemetry, keys: np.nda
     samples = np.full((len(keys), len(grid["step"])), np.nan)
     for file in files:
         hour = connection.execute(
-            f"SELECT hash(service, name, labels) AS key, {column} AS step, value FROM read_parquet({sql.literal(file)}) WHERE {_NOT_A_BUCKET}"
+            f"""SELECT hash(service, name, labels) AS key, {column} AS step, value
+                FROM read_parquet({sql.literal(file)}) WHERE {_NOT_A_BUCKET}"""
         ).fetchnumpy()
         samples[positions_of(np.asarray(hour["key"]), keys), np.searchsorted(grid["step"], hour["step"])] = hour[
             "value"

@@ -16,6 +16,8 @@ def find_sources(verdicts: Sequence[Verdict], calls: Sequence[tuple[Pattern, Pat
     in a service further down. Additions inside a call that is itself new are put down to that call.
     """
     own = [verdict for verdict in verdicts if verdict.attribution in ("signal", "shared")]
+    # With nothing sure to go on, the likeliest of the doubtful changes still hint at a suspect.
+    own = own or [verdict for verdict in verdicts if verdict.attribution == "background"]
     failures = [each for each in own if each.probe.starts_failure]
     multiplied = {each.probe.pattern for each in own if each.probe.kind in ("more", "rate_up")}
     departures = [

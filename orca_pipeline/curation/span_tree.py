@@ -18,7 +18,7 @@ _ROUNDS = 10
 
 def positions_of(wanted: NDArray[np.uint64], keys: NDArray[np.uint64]) -> Ints:
     """Where each wanted key stands among the keys, or NONE."""
-    return np.asarray(pc.index_in(pa.array(wanted), pa.array(keys)).fill_null(NONE).to_numpy(), dtype=np.int64)
+    return np.array(pc.index_in(pa.array(wanted), pa.array(keys)).fill_null(NONE).to_numpy(), dtype=np.int64)
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class SpanTree:
         np.minimum.at(first, parents, self.start_us[children])
         np.maximum.at(last, parents, self.end_us[children])
         waiting = np.minimum(total, np.maximum(last - first, 0))
-        return np.maximum(self.end_us - self.start_us - waiting, 0)
+        return np.asarray(np.maximum(self.end_us - self.start_us - waiting, 0))
 
     def only_child(self) -> Ints:
         children = np.flatnonzero(self.parent != NONE)

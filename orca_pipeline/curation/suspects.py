@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from orca_pipeline.curation.evidence import Item, Suspect
 
 _RESOURCE = re.compile(r"(?i)cpu|memory|heap|(^|_)(gc|lag|queue|backlog|threads?|throttled)(_|$)")
+_TRUST = {"signal": 1.0, "shared": 0.5, "background": 0.2}
 _MOST_SUSPECTS = 10
 _FURTHER_VOTES = 0.3
 
@@ -18,13 +19,14 @@ def measures_a_resource(metric: str) -> bool:
 
 def rank_suspects(items: Sequence[Item]) -> tuple[Suspect, ...]:
     """Within one sort of evidence a service gets its best vote and a little of the others, so numbers do not win."""
+    items = [item for item in items if item.attribution in _TRUST]
     votes: dict[tuple[str, str], list[float]] = defaultdict(list)
     longest_delay = max((_delay(item) for item in items), default=0)
     for item in items:
         # Sure evidence counts in full; a p-value of 1e-3, or a metric at the edge of its range, counts for half.
         sureness = item.strength / (item.strength + (2 if item.signal == "metric" else 3))
         for service, sort, weight in _votes(item, longest_delay):
-            votes[service, sort].append(weight * sureness * (1 if item.attribution == "signal" else 0.5))
+            votes[service, sort].append(weight * sureness * _TRUST.get(item.attribution, 0))
     scores: dict[str, float] = defaultdict(float)
     for (service, _), weights in votes.items():
         scores[service] += sum(
@@ -41,7 +43,7 @@ def _delay(item: Item) -> float:
 def _contrast(item: Item) -> float:
     """1 for all or nothing. An effect fades as it spreads, so the starkest change is the likeliest source."""
     figures = (item.baseline or 0, item.observed or 0)
-    return 1 - min(figures) / max(figures)
+    return 1 - min(figures) / max(figures) if max(figures) else 0
 
 
 def _votes(item: Item, longest_delay: float) -> Iterator[tuple[str, str, float]]:

@@ -17,13 +17,16 @@ _ACCESS_LINE = re.compile(r'HTTP/<\*>"? ')
 
 def masked(column: str) -> str:
     """SQL that puts a wildcard for each word that holds a digit, and for all that a long text has past its start."""
-    start = f"CASE WHEN length({column}) > {_CHARACTERS_READ} THEN left({column}, {_CHARACTERS_READ}) || '0' ELSE {column} END"
+    # The added digit makes a wildcard of the word that was cut.
+    cut = f"left({column}, {_CHARACTERS_READ}) || '0'"
+    start = f"CASE WHEN length({column}) > {_CHARACTERS_READ} THEN {cut} ELSE {column} END"
     return rf"regexp_replace({start}, '(?:\w[\w.:@-]*)?\d(?:[\w.:@-]*\w)?', '{WILDCARD}', 'g')"
 
 
 def http_status(column: str) -> str:
     """SQL for an access line's status, the one number that makes it another statement."""
-    return rf"""CASE WHEN contains({column}, ' HTTP/') THEN regexp_extract({column}, 'HTTP/[\d.]+"? (\d\d\d)\b', 1) ELSE '' END"""
+    status = rf"""regexp_extract({column}, 'HTTP/[\d.]+"? (\d\d\d)\b', 1)"""
+    return f"CASE WHEN contains({column}, ' HTTP/') THEN {status} ELSE '' END"
 
 
 def shorten(masked_text: str, status: str = "") -> str:

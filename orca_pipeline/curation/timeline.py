@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cached_property
+from itertools import pairwise
 
 from orca_pipeline.periods import Period, clip, subtract
 from orca_pipeline.recording.events import Incident
@@ -72,11 +73,11 @@ class Timeline:
         nearby = [stretch for stretch in before if incident.start - stretch.start <= _NEARBY]
         ample = [stretch for stretch in nearby if stretch.length >= _AMPLE_BASELINE]
         if before:
-            return (ample or before)[-1]
+            return ample[-1] if ample else max(reversed(nearby or before), key=lambda stretch: stretch.length)
         return next((Period(start, min(end, start + _BASELINE)) for start, end in stretches), None)
 
 
 def segments(incidents: Sequence[Incident]) -> list[Period]:
     """The stretches between the incidents' edges: within each, the same ones are on throughout."""
     edges = sorted({edge for incident in incidents for edge in incident.period})
-    return [Period(start, end) for start, end in zip(edges, edges[1:], strict=False)]
+    return [Period(start, end) for start, end in pairwise(edges)]
