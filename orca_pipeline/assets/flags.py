@@ -1,6 +1,6 @@
 """The assets partitioned by flag. They are one step of a run, because each step costs Dagster's overhead."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 
 from orca_pipeline.assets.markdown import table
@@ -29,14 +29,20 @@ def _families_by_recording(pipeline: Pipeline, flag: str) -> dict[str, Step]:
     return {name: flags.metric_families(pipeline, name, flag) for name in names}
 
 
-def _strongest_first(items: list[tuple[str, Item]]) -> list[tuple[str, Item]]:
-    return sorted(items, key=lambda labelled: -labelled[1].strength)
+def _strongest_first(items: Mapping[str, Iterable[Item]]) -> list[tuple[str, Item]]:
+    """Each incident's strongest, then each one's second, so that a short preview shows them all."""
+    ranked = [
+        (rank, label, item)
+        for label, own in items.items()
+        for rank, item in enumerate(sorted(own, key=lambda item: -item.strength))
+    ]
+    return [(label, item) for _, label, item in sorted(ranked, key=lambda row: row[0])]
 
 
 def _report_findings(_: Pipeline, results: Results) -> Report:
     findings = {label: read_findings(result) for label, result in results.items()}
-    items = _strongest_first([(label, item) for label, found in findings.items() for item in found.items])
-    excluded = _strongest_first([(label, item) for label, found in findings.items() for item in found.excluded])
+    items = _strongest_first({label: found.items for label, found in findings.items()})
+    excluded = _strongest_first({label: found.excluded for label, found in findings.items()})
     rows = ((label, i.service, i.pattern, i.change, i.baseline, i.observed, i.unit, i.onset) for label, i in items)
     return Report(
         {
