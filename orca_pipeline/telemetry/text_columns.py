@@ -49,7 +49,7 @@ def holding(columns: Sequence[pa.Array], regex: str) -> list[Mask]:
     suspect = as_mask(pc.match_substring_regex(pa.concat_arrays([_run_together(v) for v in distinct]), regex))
     masks = [np.zeros(len(column), dtype=np.bool_) for column in columns]
     if suspect.any():
-        indexes = np.flatnonzero(suspect)
+        indexes = np.flatnonzero(suspect).tolist()
         values = pa.concat_arrays([distinct[index].cast(pa.string()) for index in indexes])
         ends = np.cumsum([len(distinct[index]) for index in indexes])
         hits = np.split(as_mask(pc.match_substring_regex(values, regex)), ends[:-1])
