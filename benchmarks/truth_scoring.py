@@ -1,15 +1,14 @@
 """Scores one incident's evidence against the simulator's record of what its fault touched."""
 
 import json
-import re
 from collections import defaultdict
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 import pyarrow.compute as pc
 
+from orca_pipeline.curation import templates
 from orca_pipeline.curation.evidence import FALLING, Evidence, Item
-from orca_pipeline.curation.templates import as_regex
 from orca_pipeline.recording.recording import Recording
 from orca_pipeline.recording.secrets import secret_names
 from orca_pipeline.simulation.truth import Truth
@@ -87,13 +86,12 @@ def score_incident(recording: Recording, evidence: Evidence) -> Score:
             score.faults.append(f"onset off by {(item.onset - first).total_seconds():.0f} s: {item.description}")
 
     for (signal, service, pattern, change), items in claims.items():
-        template = re.compile(as_regex(pattern))
         matches = {
             (unit, first)
             for unit, texts in touched.items()
             if (unit[0], unit[1], unit[3]) == (signal, service, change)
             for text, first in texts.items()
-            if template.fullmatch(text.strip())
+            if templates.matches(pattern, text.strip())
         }
         if matches:
             score.right += 1

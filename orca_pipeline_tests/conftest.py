@@ -1,3 +1,4 @@
+import json
 import os
 from pathlib import Path
 
@@ -15,3 +16,11 @@ def shared_data():
     if not data.is_dir():
         pytest.skip(f"no public data in {data}; set ORCA_SHARED")
     return data
+
+
+@pytest.fixture(scope="session")
+def validate_rubric(shared_data):
+    import jsonschema
+
+    schema = json.loads((shared_data / "orca" / "incident_schema_2w.json").read_text())
+    return jsonschema.Draft202012Validator(schema).validate

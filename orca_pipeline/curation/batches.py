@@ -1,6 +1,7 @@
 """Spans and logs as narrow columns of numbers, a few hours at a time, with every trace whole in one batch."""
 
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -32,6 +33,16 @@ class Batch:
 
 
 def read_batches(telemetry: Telemetry) -> Iterator[Batch]:
+    """Each batch is read while the caller works on the one before."""
+    batches = _read_batches(telemetry)
+    with ThreadPoolExecutor(max_workers=1) as pool:
+        upcoming = pool.submit(next, batches, None)
+        while batch := upcoming.result():
+            upcoming = pool.submit(next, batches, None)
+            yield batch
+
+
+def _read_batches(telemetry: Telemetry) -> Iterator[Batch]:
     with telemetry.connect() as connection:
         queries = {"spans": _span_columns(connection), "logs": _LOG_COLUMNS}
         held: dict[TableName, pa.Table] = {}

@@ -21,7 +21,8 @@ _WORTH_A_LOOK = 2.0
 _LEAST_ODDS_RATIO = 3
 _LEAST_RATE_RATIO = 1.5
 _LONGEST_BURST = timedelta(minutes=10)
-_LEAD_UP = timedelta(minutes=15)
+_LEAD_UPS = (timedelta(minutes=4), timedelta(minutes=15))
+_SURELY_EARLIER = 4.0
 _NOVELTY_RISK = 0.01
 _NEEDED_DEVIANCE = 15
 _MOSTLY = 0.9
@@ -176,7 +177,7 @@ class Detection:
             return "background", "within what chance and this pattern's usual swings explain"
         if not self._outlasts_its_worst_burst(index):
             return "background", "one short burst, as from a restart, and not a lasting change"
-        if self._began_earlier(index):
+        if any(self._began_earlier(index, lead_up) for lead_up in _LEAD_UPS):
             return "pre_incident", "already there before the incident began"
         return "signal", "changed against fault-free time while this incident was on"
 
@@ -199,15 +200,15 @@ class Detection:
         rest = np.delete(is_hit, slice(worst, ends[worst]))
         return bool(self._surprise(np.array([index]), rest.sum(), len(rest))[0] >= 1.5)
 
-    def _began_earlier(self, index: int) -> bool:
+    def _began_earlier(self, index: int, lead_up: timedelta) -> bool:
         start = self.incident.start
-        # The last minute is left out, since declared times are often that loose.
-        lead_up = clip(self.fault_free, Period(start - _LEAD_UP, start - timedelta(minutes=1)))
-        (hits,), (exposed,) = self.probes.total(np.array([index]), lead_up)
+        (hits,), (exposed,) = self.probes.total(
+            np.array([index]), clip(self.fault_free, Period(start - lead_up, start))
+        )
         if not exposed or hits / exposed < (self.hits[index] / self.exposed[index] + self.usual_rate[index]) / 2:
             return False
         elsewhere = (self.usual_hits[index] - hits, self.usual_exposed[index] - exposed)
-        return bool(statistics.surprise(hits, exposed, *elsewhere) >= 3)
+        return bool(statistics.surprise(hits, exposed, *elsewhere) >= _SURELY_EARLIER)
 
     def _record(
         self, index: int, attribution: Attribution, reason: str, strength: float, hits: Ints | None = None

@@ -2,7 +2,6 @@
 
 import math
 import os
-import re
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
@@ -150,8 +149,11 @@ def sample(time_us: int, trace_id: str, text: str) -> Sample:
 
 
 def spans_of(trace: dict[str, Span], operation: Pattern) -> list[Span]:
-    name = re.compile(templates.as_regex(operation.text))
-    return [span for span in trace.values() if span.service == operation.service and name.fullmatch(span.name)]
+    return [
+        span
+        for span in trace.values()
+        if span.service == operation.service and templates.matches(operation.text, span.name)
+    ]
 
 
 def ancestry(trace: dict[str, Span], span: Span) -> list[Span]:

@@ -4,7 +4,6 @@ A series is judged by its own worst fault-free stretches, not by a distribution:
 thousands of series some would always pass a test that assumed otherwise.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
@@ -12,6 +11,7 @@ import numpy as np
 
 from orca_pipeline.curation import statistics
 from orca_pipeline.curation.evidence import Attribution, Change
+from orca_pipeline.curation.readings import Readings, median, runs
 from orca_pipeline.curation.series import Series
 from orca_pipeline.curation.span_tree import Flags, Floats, Ints
 from orca_pipeline.curation.streams import within
@@ -23,7 +23,7 @@ CHANGED = 1.5
 """How many times its fault-free reach a series must move to be listed."""
 _DECISIVE = 2.5
 _LEAST_REACH = 0.1
-_LONGEST_BLOCK = 10
+_BLOCK_SIZES = (2, 3, 5, 10)
 _FEWEST_FAULT_FREE = 3
 _FEWEST_SIBLINGS = 5
 _NEIGHBOURS = 15
@@ -49,35 +49,18 @@ def is_decisive(change: Change, strength: float) -> bool:
     return change != "collapsed" and strength >= _DECISIVE
 
 
-@dataclass(frozen=True)
-class Readings:
-    series: Sequence[Series]
-    times_us: Ints
-    values: Floats
-
-
-def _median(values: Floats) -> Floats:
-    """Along the last axis, skipping NaN; many times quicker than NumPy's own on short rows."""
-    if not values.shape[-1]:
-        return np.full(values.shape[:-1], np.nan)
-    ordered = np.sort(values, axis=-1)
-    count = np.isfinite(values).sum(axis=-1, keepdims=True)
-    middles = (np.take_along_axis(ordered, np.maximum(middle, 0), axis=-1) for middle in ((count - 1) // 2, count // 2))
-    return np.asarray(np.add(*middles)[..., 0] / 2)
-
-
 class MetricDetection:
     def __init__(self, readings: Readings, timeline: Timeline, incident: Incident) -> None:
         self.readings = readings
         self.timeline = timeline
         self.incident = incident
-        self.is_rate = np.array([series.reading == "rate" for series in readings.series], dtype=bool)
+        self.is_rate = readings.is_rate
         self.step = timedelta(
             microseconds=float(np.median(np.diff(readings.times_us))) if len(readings.times_us) > 1 else 0
         )
         self.fault_free = within(readings.times_us, timeline.fault_free("metrics"))
         self.during = self._columns(incident.period)
-        self.block = int(np.clip(len(self.during) // 2, 2, _LONGEST_BLOCK))
+        self.block = max(size for size in _BLOCK_SIZES if size <= max(len(self.during) // 2, 2))
         self._shifts: dict[bytes, Floats] = {}
 
     def _columns(self, period: Period) -> Ints:
@@ -87,10 +70,12 @@ class MetricDetection:
 
     def run(self) -> list[SeriesVerdict]:
         self.fault_free[self.during] = False
-        blocks = self._blocks(np.flatnonzero(self.fault_free))
-        if len(self.during) < 2 or self.fault_free.sum() < _FEWEST_FAULT_FREE or not len(blocks):
+        if len(self.during) < 2 or self.fault_free.sum() < _FEWEST_FAULT_FREE:
             return []
-        self._learn(blocks)
+        blocks, levels = self.readings.tiling(self.block)
+        if not (usable := self.fault_free[blocks].all(axis=1)).any():
+            return []
+        self._learn(blocks[usable], levels[:, usable])
         shift = self._shift(self.during[len(self.during) // 3 :])
         strength = np.nan_to_num(np.where(shift > 0, shift / self.reach_up, -shift / self.reach_down))
         strength = np.fmax(strength, np.where(shift > 0, self._rise_against_siblings(shift), 0))
@@ -100,38 +85,20 @@ class MetricDetection:
         ]
         return verdicts + self._created_gauges()
 
-    def _blocks(self, columns: Ints) -> Ints:
-        """Runs of `block` neighbouring columns; they overlap where time is scarce."""
-        if len(columns) < self.block:
-            return columns[None, :] if len(columns) else np.zeros((0, self.block), np.int64)
-        runs = np.lib.stride_tricks.sliding_window_view(columns, self.block)
-        return runs[runs[:, -1] - runs[:, 0] < self.block][:: 1 if len(columns) < 300 else self.block]
-
-    def _levels(self, blocks: Ints) -> Floats:
-        values = self.readings.values[:, blocks]
-        levels = np.empty(values.shape[:2])
-        levels[~self.is_rate] = _median(values[~self.is_rate])
-        rates = values[self.is_rate]
-        with np.errstate(invalid="ignore"):
-            levels[self.is_rate] = np.nansum(rates, axis=-1) / np.isfinite(rates).sum(axis=-1)
-        return levels
-
-    def _learn(self, blocks: Ints) -> None:
-        levels = self._levels(blocks)
-        names = np.unique([series.name for series in self.readings.series], return_inverse=True)[1]
-        siblings = [np.flatnonzero(names == name) for name in range(names.max() + 1)]
+    def _learn(self, blocks: Ints, levels: Floats) -> None:
+        siblings = self.readings.siblings
 
         # Changes count as ratios, except near zero. "Near" is small for the metric across services, or a few events.
-        sizes = _median(np.where(levels == 0, np.nan, np.abs(levels)))
+        sizes = median(np.where(levels == 0, np.nan, np.abs(levels)))
         self.unit = np.ones(len(levels))
         for rows in siblings:
-            self.unit[rows] = np.nan_to_num(_median(sizes[rows]) / 4, nan=1.0)
+            self.unit[rows] = np.nan_to_num(median(sizes[rows]) / 4, nan=1.0)
         counted = self.is_rate & (np.nan_to_num(self.readings.values[:, self.during]).max(axis=1) < 1e4)
         few_events = 4 / (self.block * self.step.total_seconds() / 60)
         self.unit[counted] = np.where(sizes[counted] < few_events / 8, self.unit[counted], few_events)
         scaled = np.arcsinh(levels / self.unit[:, None])
 
-        self.centre = _median(scaled)
+        self.centre = median(scaled)
         self.cycle = np.zeros((len(levels), 4))
         block_times = self.readings.times_us[blocks[:, blocks.shape[1] // 2]]
         if len(np.unique(block_times % _DAY_US // (_DAY_US // 24))) >= 18:
@@ -142,14 +109,17 @@ class MetricDetection:
         deviations = scaled - self.centre[:, None] - self.cycle @ _harmonics(block_times).T
 
         seen = np.isfinite(deviations).sum(axis=1) * self.fault_free.sum() / len(blocks) / self.block
-        spread = 4.5 * _median(np.abs(deviations))
+        spread = 4.5 * median(np.abs(deviations))
         deviations = np.nan_to_num(deviations)
         reaches = []
         for extreme in (deviations.max(axis=1), -deviations.min(axis=1)):
             reach = np.fmax(np.maximum(extreme, _LEAST_REACH), spread)
             for rows in siblings:
                 # With little fault-free time a series has not shown its worst, so it borrows its siblings' worst.
-                borrowed = np.quantile(reach[rows], 0.95) * np.clip(30 / np.maximum(seen[rows], 1), 0, 1) ** 0.5
+                borrowed = (
+                    np.sort(reach[rows])[round(0.95 * (len(rows) - 1))]
+                    * np.clip(30 / np.maximum(seen[rows], 1), 0, 1) ** 0.5
+                )
                 scarcity = 1 + 10 / np.maximum(seen[rows] * len(rows), 1)
                 reach[rows] = np.maximum(reach[rows], borrowed) * scarcity
             reaches.append(reach)
@@ -170,13 +140,13 @@ class MetricDetection:
 
     def _shift(self, columns: Ints) -> Floats:
         """How far each series stood from its usual level through most of these columns."""
-        blocks = self._blocks(columns)
+        blocks = runs(columns, self.block)
         if not len(blocks):
             return np.full(len(self.centre), np.nan)
         expected = (
             self.centre[:, None] + self.cycle @ _harmonics(self.readings.times_us[blocks[:, blocks.shape[1] // 2]]).T
         )
-        return _median(np.arcsinh(self._levels(blocks) / self.unit[:, None]) - expected)
+        return median(np.arcsinh(self.readings.levels(blocks) / self.unit[:, None]) - expected)
 
     def _shift_in(self, period: Period) -> Floats:
         return self._remembered(self._columns(period))

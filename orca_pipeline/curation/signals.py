@@ -9,8 +9,8 @@ import numpy as np
 from orca_pipeline.curation.detection import Detection, ProbeSet, Verdict
 from orca_pipeline.curation.episodes import Pattern, read_episodes
 from orca_pipeline.curation.measuring import Bench
-from orca_pipeline.curation.metric_detection import Readings
 from orca_pipeline.curation.probes import Probe, ProbeBuilder
+from orca_pipeline.curation.readings import Readings
 from orca_pipeline.curation.series import Series, read_series
 from orca_pipeline.curation.streams import Streams, save_streams, within
 from orca_pipeline.curation.timeline import Timeline

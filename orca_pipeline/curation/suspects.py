@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from orca_pipeline.curation.evidence import Item, Suspect
 
 _RESOURCE = re.compile(r"(?i)cpu|memory|heap|(^|_)(gc|lag|queue|backlog|threads?|throttled)(_|$)")
+_BACKLOG = re.compile(r"(?i)lag|queue|backlog")
 _TRUST = {"signal": 1.0, "shared": 0.5, "background": 0.2}
 _MOST_SUSPECTS = 10
 _FURTHER_VOTES = 0.3
@@ -22,11 +23,16 @@ def rank_suspects(items: Sequence[Item]) -> tuple[Suspect, ...]:
     items = [item for item in items if item.attribution in _TRUST]
     votes: dict[tuple[str, str], list[float]] = defaultdict(list)
     longest_delay = max((_delay(item) for item in items), default=0)
+    loaded = {item.service for item in items if item.change == "multiplied" and item.attribution == "signal"}
     for item in items:
         # Sure evidence counts in full; a p-value of 1e-3, or a metric at the edge of its range, counts for half.
         sureness = item.strength / (item.strength + (2 if item.signal == "metric" else 3))
         for service, sort, weight in _votes(item, longest_delay):
-            votes[service, sort].append(weight * sureness * _TRUST.get(item.attribution, 0))
+            # A service that is handed more work uses more, and that is no fault of its own.
+            excuse = (
+                _FURTHER_VOTES if sort == "resource" and service in loaded and not _BACKLOG.search(item.pattern) else 1
+            )
+            votes[service, sort].append(excuse * weight * sureness * _TRUST.get(item.attribution, 0))
     scores: dict[str, float] = defaultdict(float)
     for (service, _), weights in votes.items():
         scores[service] += sum(

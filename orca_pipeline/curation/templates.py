@@ -60,6 +60,19 @@ def generalise(texts: Sequence[str]) -> list[str]:
 
 
 def as_regex(template: str) -> str:
-    """A regular expression, for Python and for DuckDB, that matches the template's texts in full."""
+    """A regular expression, for DuckDB, that matches the template's texts in full."""
     pieces = (re.sub(r"[\\.^$*+?()\[\]{}|]", r"\\\g<0>", piece) for piece in template.split(WILDCARD))
     return "(?s)" + ".*".join(pieces)
+
+
+def matches(template: str, text: str) -> bool:
+    """By plain search: Python's regular expressions can take exponential time over many wildcards."""
+    first, *rest = template.split(WILDCARD)
+    if not rest or not text.startswith(first):
+        return text == template
+    position = len(first)
+    for piece in rest[:-1]:
+        if (found := text.find(piece, position)) < 0:
+            return False
+        position = found + len(piece)
+    return text[position:].endswith(rest[-1])

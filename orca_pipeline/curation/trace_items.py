@@ -1,6 +1,5 @@
 """Turns the verdicts on probes into items: one for each pattern and change, each with its query run."""
 
-import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -132,9 +131,12 @@ def _peer(signals: Signals, probe: Probe) -> str:
 
 
 def failing_span(trace: dict[str, Span], failure: Failure) -> Span | None:
-    message = re.compile(templates.as_regex(failure.message))
     return next(
-        (span for span in spans_of(trace, failure.operation) if span.failed and message.fullmatch(span.error_text)),
+        (
+            span
+            for span in spans_of(trace, failure.operation)
+            if span.failed and templates.matches(failure.message, span.error_text)
+        ),
         None,
     )
 

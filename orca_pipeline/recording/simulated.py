@@ -18,8 +18,8 @@ from orca_pipeline.simulation.engine import Chunk, Simulation
 from orca_pipeline.simulation.model import packaged_system
 from orca_pipeline.simulation.timeline import Injection
 from orca_pipeline.simulation.truth import METRIC_TRUTH, Truth
-from orca_pipeline.telemetry.schema import TIMESTAMP
-from orca_pipeline.telemetry.store import HOUR, Telemetry
+from orca_pipeline.telemetry.schema import TIMESTAMP, TableName
+from orca_pipeline.telemetry.store import HOUR
 
 MAX_LOAD = 100
 # Longer chunks share the fixed cost of walking the call trees, and take more memory.
@@ -62,13 +62,14 @@ def record_simulated(
     injections = [Injection(one.id, one.fault, one.variant, one.period) for one in incidents]
     simulation = Simulation(packaged_system(OTEL_DEMO), start, zone=zone, seed=seed, load=load)
     recording, truth, moved_series = Recording(out), Truth(out / "truth"), [METRIC_TRUTH.empty_table()]
-    for hours in _chunks(start, end, max(1, int(_CHUNK_HOURS / max(load, 1)))):
-        chunk = simulation.advance(min(hours[-1] + HOUR, end), injections)
-        _write(chunk, hours, recording.telemetry, truth)
-        moved_series.append(chunk.truth["metrics"])
-        del chunk
-        if progress:
-            progress(f"simulated {(simulation.now - start) / HOUR:.0f} of {(end - start) / HOUR:.0f} hours")
+    with recording.telemetry.writing() as write_hour:
+        for hours in _chunks(start, end, max(1, int(_CHUNK_HOURS / max(load, 1)))):
+            chunk = simulation.advance(min(hours[-1] + HOUR, end), injections)
+            _write(chunk, hours, write_hour, truth)
+            moved_series.append(chunk.truth["metrics"])
+            del chunk
+            if progress:
+                progress(f"simulated {(simulation.now - start) / HOUR:.0f} of {(end - start) / HOUR:.0f} hours")
     truth.write_metrics(pa.concat_tables(moved_series))
     recording.finish(
         source="simulated", incidents=incidents, system=shop_system(), period=Period(start, end), time_zone=time_zone
@@ -82,7 +83,9 @@ def _chunks(start: datetime, end: datetime, hours_each: int) -> Iterator[list[da
     return (hours[at : at + hours_each] for at in range(0, len(hours), hours_each))
 
 
-def _write(chunk: Chunk, hours: Sequence[datetime], telemetry: Telemetry, truth: Truth) -> None:
+def _write(
+    chunk: Chunk, hours: Sequence[datetime], write_hour: Callable[[TableName, datetime, pa.Table], None], truth: Truth
+) -> None:
     def within(records: pa.Table, hour: datetime) -> pa.Table:
         if len(hours) == 1:
             return records
@@ -91,6 +94,6 @@ def _write(chunk: Chunk, hours: Sequence[datetime], telemetry: Telemetry, truth:
 
     for hour in hours:
         for table, records in chunk.telemetry.items():
-            telemetry.write_hour(table, hour, within(records, hour))
+            write_hour(table, hour, within(records, hour))
             if table != "metrics":
                 truth.write_hour(table, hour, within(chunk.truth[table], hour))

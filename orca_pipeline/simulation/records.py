@@ -12,8 +12,9 @@ from orca_pipeline.telemetry.series import Ints
 
 ShapeT = TypeVar("ShapeT")
 
-# One incident can touch a span in several ways. The truth names the first of these that applies.
+# One incident can touch a span in several ways. The truth names the first that applies, and all that combine.
 SPAN_CHANGES = ("missing", "error", "added", "slow", "delayed")
+COMBINABLE_CHANGES = [SPAN_CHANGES.index(change) for change in ("error", "added", "slow")]
 
 
 class Records:

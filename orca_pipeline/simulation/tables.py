@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from orca_pipeline.identity import digest
 from orca_pipeline.simulation.model import SimulatedSystem
-from orca_pipeline.simulation.records import SPAN_CHANGES, Records
+from orca_pipeline.simulation.records import COMBINABLE_CHANGES, SPAN_CHANGES, Records
 from orca_pipeline.simulation.rows import Rows
 from orca_pipeline.simulation.text import Text, hex_ids, join
 from orca_pipeline.simulation.timeline import Timeline
@@ -92,7 +92,13 @@ class Tables:
         del members, later
         serial, incident, change = np.concatenate([np.empty((3, 0), np.int64), *self._records.touched], axis=1)
         order = np.lexsort((change, incident, serial))
-        first = order[np.unique((serial * len(self._incident_ids) + incident)[order], return_index=True)[1]]
+        pair = (serial * len(self._incident_ids) + incident)[order]
+        leading = np.searchsorted(pair, pair)
+        is_listed = (leading == np.arange(len(pair))) | (
+            np.isin(change[order], COMBINABLE_CHANGES) & np.isin(change[order][leading], COMBINABLE_CHANGES)
+        )
+        distinct = np.unique(pair * len(SPAN_CHANGES) + change[order], return_index=True)[1]
+        first = order[distinct[is_listed[distinct]]]
         truth = self._truth(columns, place[serial[first]], incident[first], _coded(SPAN_CHANGES, change[first]))
         return Rendered(_real(columns, rows), truth)
 

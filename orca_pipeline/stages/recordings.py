@@ -130,7 +130,7 @@ def telemetry(pipeline: Pipeline, name: str) -> Step:
         from orca_pipeline.telemetry.scrub import scrub
 
         recording = Recording(raw.folder)
-        names = secret_names(recording.system, recording.incidents)
+        names = secret_names(recording.system, recording.incidents, recording.telemetry.services())
         scrub(recording.telemetry, Telemetry(out), recording.system.scrub, names).save(out / SCRUB_REPORT_FILE)
 
     return pipeline.step(TELEMETRY, name, {"incident_run": raw.digest, "leaks": leaks}, work)

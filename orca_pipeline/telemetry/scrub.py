@@ -49,24 +49,25 @@ def scrub(raw: Telemetry, out: Telemetry, policy: ScrubPolicy, names: Sequence[s
     span_metrics = SpanMetrics() if raw.files("spans") and _has_span_metrics(raw) else None
     remaining: Counter[TableName] = Counter()
     derived_samples = 0
-    for hour, records, upcoming in _hours(raw):
-        scrubber.forget_spans(ended_before=hour - _LATEST_CHILD)
-        spans = scrubber.spans(records["spans"], upcoming)
-        logs = _sorted("logs", scrubber.logs(records["logs"]))
-        recorded = metrics = records["metrics"]
-        if span_metrics:
-            metrics = recorded.filter(~_is_span_metric(recorded))
-            scrubber.dropped["metrics"][_REPLACED_RULE] += len(recorded) - len(metrics)
-        kept = scrubber.metrics(metrics)
-        metrics = _merge_equal_series(kept) if scrubber.rewritten["metrics"].total() else kept
-        scrubber.dropped["metrics"][_MERGED_RULE] += len(kept) - len(metrics)
-        if span_metrics:
-            derived = _while_recorded(span_metrics.advance(spans, Period(hour, hour + HOUR)), recorded)
-            derived_samples += len(derived)
-            metrics = _with_span_metrics(metrics, derived)
-        for table, scrubbed in zip(TABLES, (spans, logs, metrics), strict=True):
-            remaining[table] += int(_naming(table, scrubbed, names).sum())
-            out.write_hour(table, hour, scrubbed)
+    with out.writing() as write_hour:
+        for hour, records, upcoming in _hours(raw):
+            scrubber.forget_spans(ended_before=hour - _LATEST_CHILD)
+            spans = scrubber.spans(records["spans"], upcoming)
+            logs = _sorted("logs", scrubber.logs(records["logs"]))
+            recorded = metrics = records["metrics"]
+            if span_metrics:
+                metrics = recorded.filter(~_is_span_metric(recorded))
+                scrubber.dropped["metrics"][_REPLACED_RULE] += len(recorded) - len(metrics)
+            kept = scrubber.metrics(metrics)
+            metrics = _merge_equal_series(kept) if scrubber.rewritten["metrics"].total() else kept
+            scrubber.dropped["metrics"][_MERGED_RULE] += len(kept) - len(metrics)
+            if span_metrics:
+                derived = _while_recorded(span_metrics.advance(spans, Period(hour, hour + HOUR)), recorded)
+                derived_samples += len(derived)
+                metrics = _with_span_metrics(metrics, derived)
+            for table, scrubbed in zip(TABLES, (spans, logs, metrics), strict=True):
+                remaining[table] += int(_naming(table, scrubbed, names).sum())
+                write_hour(table, hour, scrubbed)
     return ScrubReport(
         rows_in=raw.rows(),
         rows_out=out.rows(),

@@ -1,5 +1,9 @@
 """A folder of telemetry: `<table>/<UTC hour>.parquet`, each file sorted, each record in the hour of its `time`."""
 
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -12,6 +16,7 @@ from orca_pipeline.telemetry import sql
 from orca_pipeline.telemetry.schema import KNOWN_AT, SCHEMAS, TABLES, TableName
 
 HOUR = timedelta(hours=1)
+_MOST_FILES_WAITING = 9
 _HOUR_FORMAT = "%Y-%m-%dT%H"
 
 
@@ -58,10 +63,30 @@ class Telemetry:
     def rows(self) -> dict[TableName, int]:
         return {table: sum(pq.read_metadata(file).num_rows for file in self.files(table)) for table in TABLES}
 
+    def services(self) -> list[str]:
+        with self.connect() as connection:
+            names = " UNION ".join(f"SELECT DISTINCT service FROM {table}" for table in TABLES)
+            return sorted(service for (service,) in connection.execute(names).fetchall())
+
     def write_hour(self, table: TableName, hour: datetime, records: pa.Table) -> None:
         """Stores all of one hour's records, which the caller has put in `SORT_ORDER`."""
         if records.num_rows:
             write_parquet(table, records, self.root / table / f"{hour.astimezone(UTC):{_HOUR_FORMAT}}.parquet")
+
+    @contextmanager
+    def writing(self) -> Iterator[Callable[[TableName, datetime, pa.Table], None]]:
+        """`write_hour` on another thread, so that compressing one hour goes on while the caller makes the next."""
+        pending: deque[Future[None]] = deque()
+        with ThreadPoolExecutor(max_workers=1) as pool:
+
+            def write_hour(table: TableName, hour: datetime, records: pa.Table) -> None:
+                pending.append(pool.submit(self.write_hour, table, hour, records))
+                while len(pending) > _MOST_FILES_WAITING or (pending and pending[0].done()):
+                    pending.popleft().result()
+
+            yield write_hour
+            for write in pending:
+                write.result()
 
     def select(self, table: TableName, period: Period | None = None) -> str:
         """A SELECT of the table's records; with a period, of those that an observer at its end would have."""

@@ -54,7 +54,7 @@ def holding(columns: Sequence[pa.Array], regex: str) -> list[Mask]:
         ends = np.cumsum([len(distinct[index]) for index in indexes])
         hits = np.split(as_mask(pc.match_substring_regex(values, regex)), ends[:-1])
         for index, hit in zip(indexes, hits, strict=True):
-            column = columns[index]
+            column = columns[int(index)]
             masks[index] = hit[column.indices.to_numpy()] if pa.types.is_dictionary(column.type) else hit
     return masks
 

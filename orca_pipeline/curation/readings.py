@@ -1,0 +1,66 @@
+"""The matrix of metric readings, and its levels over short blocks of time."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from orca_pipeline.curation.series import Series
+from orca_pipeline.curation.span_tree import Flags, Floats, Ints
+
+_AMPLE_COLUMNS = 300
+
+
+def median(values: Floats) -> Floats:
+    """Along the last axis, skipping NaN; many times quicker than NumPy's own on short rows."""
+    if not values.shape[-1]:
+        return np.full(values.shape[:-1], np.nan)
+    ordered = np.sort(values, axis=-1)
+    count = np.isfinite(values).sum(axis=-1, keepdims=True)
+    middles = (np.take_along_axis(ordered, np.maximum(middle, 0), axis=-1) for middle in ((count - 1) // 2, count // 2))
+    return np.asarray(np.add(*middles)[..., 0] / 2)
+
+
+def runs(columns: Ints, length: int) -> Ints:
+    """Blocks of neighbouring columns, one to a row. They overlap where time is scarce."""
+    if len(columns) < length:
+        return columns[None, :] if len(columns) else np.zeros((0, length), np.int64)
+    blocks = np.lib.stride_tricks.sliding_window_view(columns, length)
+    return blocks[blocks[:, -1] - blocks[:, 0] < length][:: 1 if len(columns) < _AMPLE_COLUMNS else length]
+
+
+@dataclass(frozen=True)
+class Readings:
+    series: Sequence[Series]
+    times_us: Ints
+    values: Floats
+    """A row for each series and a column for each time; NaN where there is no sample."""
+    _tilings: dict[int, tuple[Ints, Floats]] = field(default_factory=dict)
+
+    @cached_property
+    def is_rate(self) -> Flags:
+        return np.array([series.reading == "rate" for series in self.series], dtype=bool)
+
+    @cached_property
+    def siblings(self) -> list[Ints]:
+        """The rows of each metric's series."""
+        names = np.unique([series.name for series in self.series], return_inverse=True)[1]
+        return [np.flatnonzero(names == name) for name in range(names.max() + 1)]
+
+    def levels(self, blocks: Ints) -> Floats:
+        """A block's median, which ignores a lone spike; for a rate its mean, since rare events are all lone spikes."""
+        values = self.values[:, blocks]
+        levels = np.empty(values.shape[:2])
+        levels[~self.is_rate] = median(values[~self.is_rate])
+        rates = values[self.is_rate]
+        with np.errstate(invalid="ignore"):
+            levels[self.is_rate] = np.nansum(rates, axis=-1) / np.isfinite(rates).sum(axis=-1)
+        return levels
+
+    def tiling(self, length: int) -> tuple[Ints, Floats]:
+        """The whole recording in blocks, and their levels."""
+        if length not in self._tilings:
+            blocks = runs(np.arange(len(self.times_us)), length)
+            self._tilings[length] = blocks, self.levels(blocks)
+        return self._tilings[length]
