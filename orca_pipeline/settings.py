@@ -75,6 +75,8 @@ class Settings(Source):
     """Incidents to make no task of: an id, a flag or a glob, with `recording/` before it or without."""
     tasks: Path | None = None
     """The task matrix. Default: the packaged one."""
+    overrides: Path | None = None
+    """A file of corrections to the measured ground truth."""
     leaks: Annotated[Literal["scrub", "keep"], BeforeValidator(lambda text: str(text).lower())] = "scrub"
     """Whether flag names and states are taken out of the telemetry."""
     org: str = Field(default=DEFAULT_ORG, pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]*$")

@@ -68,9 +68,9 @@ def record(folder, incidents, *, unlisted=(), hours=6, tables=("spans", "logs", 
     return Signals(folder / "signals", recording, recording.telemetry)
 
 
-def curate(signals, incident):
+def curate(signals, incident, override=None):
     findings = [find(signals, incident) for find in SEARCHES]
-    return assemble_evidence(signals, incident, findings, label_families(findings))
+    return assemble_evidence(signals, incident, findings, label_families(findings), override)
 
 
 def _request(rows, trace, start, on, chance):

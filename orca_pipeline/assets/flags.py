@@ -61,7 +61,7 @@ def _report_findings(_: Pipeline, results: Results) -> Report:
 
 def _report_symptoms(_: Pipeline, results: Results) -> Report:
     rows = [
-        (label, symptom.route, symptom.symptom_type, f"{symptom.share:.0%}", symptom.period.start)
+        (label, symptom.route, symptom.symptom_type, f"{symptom.share or 0:.0%}", symptom.period.start)
         for label, result in results.items()
         for symptom in read_findings(result).symptoms
     ]

@@ -1,13 +1,14 @@
 """The `orca-pipeline` program. Each command has a module, which imports what is slow only when the command runs."""
 
 import gc
+import importlib
 import json
+import pkgutil
 import sys
 from collections.abc import Sequence
 
 import typer
 
-from orca_pipeline.cli import build, grade, schedule, ui, view
 from orca_pipeline.cli.shared import PROGRAM, Shared, command, shared_options
 from orca_pipeline.errors import InputError, RunError
 
@@ -20,9 +21,20 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
-for function in (build.build, ui.ui, view.view, grade.grade):
-    app.command()(command(function))
-app.add_typer(schedule.app, name="schedule")
+
+
+def _add_commands() -> None:
+    """A module here is a command if it has a function of its own name, and a group of them if it has an `app`."""
+    names = [module.name for module in pkgutil.iter_modules(__path__) if not module.name.startswith("_")]
+    for name in sorted(names, key=lambda name: name not in ("build", "ui")):
+        module = importlib.import_module(f"{__name__}.{name}")
+        if hasattr(module, "app"):
+            app.add_typer(module.app, name=name)
+        elif hasattr(module, name):
+            app.command()(command(getattr(module, name)))
+
+
+_add_commands()
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

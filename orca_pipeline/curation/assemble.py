@@ -7,6 +7,7 @@ from orca_pipeline.curation.evidence import LAYERS, Checkpoint, Evidence, Findin
 from orca_pipeline.curation.families import Families
 from orca_pipeline.curation.measuring import Bench, Figures, shows
 from orca_pipeline.curation.metric_detection import is_decisive
+from orca_pipeline.curation.overrides import Override
 from orca_pipeline.curation.rubric import leading_items
 from orca_pipeline.curation.signals import Signals
 from orca_pipeline.curation.suspects import rank_suspects
@@ -20,7 +21,11 @@ _SUSPECTS_EXPECTED = 3
 
 
 def assemble_evidence(
-    signals: Signals, incident: Incident, findings: Sequence[Findings], families: Families
+    signals: Signals,
+    incident: Incident,
+    findings: Sequence[Findings],
+    families: Families,
+    override: Override | None = None,
 ) -> Evidence:
     labels = {
         item_id: {"layer": family.layer, "labelled_by": family.labelled_by}
@@ -28,50 +33,65 @@ def assemble_evidence(
         for item_id in family.items
     }
     items = [item.model_copy(update=labels.get(item.id)) for found in findings for item in found.items]
+    excluded = [item for found in findings for item in found.excluded]
+    override = override or Override()
+    warnings = [
+        f"the override names item {item}, which was not measured" for item in override.unmatched(items + excluded)
+    ]
+    items, set_aside = override.correct(items)
+    excluded += set_aside
     items.sort(
         key=lambda item: (item.attribution != "signal", LAYERS.index(item.layer), not item.at_source, -item.strength)
     )
-    symptoms = tuple(symptom for found in findings for symptom in found.symptoms)
-    excluded = tuple(item for found in findings for item in found.excluded)
+    symptoms = (*override.symptoms(incident), *(symptom for found in findings for symptom in found.symptoms))
     suspects = rank_suspects([*items, *excluded])
     accepted = any(_can_carry(item) for item in items)
-    warnings = []
     likeliest = [suspect.service for suspect in suspects[:_SUSPECTS_EXPECTED]]
     if accepted and incident.services and not set(incident.services) & set(likeliest):
         warnings.append(f"the evidence points to {', '.join(likeliest)}, not to the declared {incident.services[0]}")
     own = sum(item.attribution == "signal" for item in items)
-    return Evidence(
+    evidence = Evidence(
         incident=incident,
         source=signals.recording.info.source,
         status="accepted" if accepted else "rejected",
         reason=f"{own} measured changes are this incident's own"
         if accepted
-        else _why_rejected(signals, incident, findings),
+        else _why_rejected(signals, incident, findings, items, bool(set_aside)),
         items=tuple(items),
-        excluded=excluded,
+        excluded=tuple(excluded),
         symptoms=symptoms if accepted else (),
         suspects=suspects,
         description=_describe(incident, items, symptoms) if accepted else "",
         mechanism=_mechanism(incident, items, symptoms) if accepted else "No effect of this fault was measured.",
         warnings=tuple(warnings),
         checkpoints=_checkpoints(signals.bench(incident), leading_items(items)) if accepted else (),
+        overrides=override.record(),
     )
+    if rubric := override.rubric:
+        supplied = rubric.symptoms.model_dump(exclude_none=True)
+        texts = {"description": rubric.description, "mechanism": rubric.mechanism, "described_by": "override"}
+        return evidence.model_copy(update=texts | {"supplied_symptoms": supplied})
+    return evidence
 
 
 def _can_carry(item: Item) -> bool:
     if item.attribution != "signal":
         return False
-    return item.signal != "metric" or item.labelled_by == "override" or is_decisive(item.change, item.strength)
+    return item.signal != "metric" or is_decisive(item.change, item.strength)
 
 
-def _why_rejected(signals: Signals, incident: Incident, findings: Sequence[Findings]) -> str:
+def _why_rejected(
+    signals: Signals, incident: Incident, findings: Sequence[Findings], items: Sequence[Item], is_overridden: bool
+) -> str:
+    if is_overridden:
+        return "no evidence left: an override set aside what could carry the incident"
     timeline = signals.timeline(incident)
     recorded = [table for table in TABLES if timeline.recorded(table, incident.period)]
     if not recorded:
         return "no evidence: no telemetry was recorded during the incident"
     if not any(timeline.fault_free(table) for table in recorded):
         return "no evidence: the recording has no fault-free time to compare with"
-    attributions = {item.attribution for found in findings for item in found.items}
+    attributions = {item.attribution for item in items}
     if "signal" in attributions:
         return "too little evidence: only metrics moved, and none rose far enough to stand alone"
     if "shared" in attributions:

@@ -2,7 +2,7 @@
 
 import re
 from datetime import datetime
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 from pydantic import Field
 
@@ -103,8 +103,8 @@ class Symptom(Model):
     route: str
     """The most telling operation name at the entry, such as `POST /api/checkout`."""
     symptom_type: SymptomType
-    share: float
-    """Of the route's requests during the incident, the part that showed it."""
+    share: float | None
+    """Of the visits that made this request during the incident, the part that showed it. None if not measured."""
     deterministic: bool
     period: Period
     """From the first affected request to the end of the last."""
@@ -155,6 +155,10 @@ class Evidence(Stored):
     mechanism: str = ""
     described_by: Origin = "rule"
     warnings: tuple[str, ...] = ()
+    overrides: tuple[str, ...] = ()
+    """What a maintainer's override file changed."""
+    supplied_symptoms: dict[str, Any] | None = None
+    """The `symptoms` of a rubric that an override supplied. They stand in the rubric in place of the items."""
     checkpoints: tuple[Checkpoint, ...] = ()
 
     @property

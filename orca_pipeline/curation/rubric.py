@@ -25,7 +25,8 @@ def render_rubric(evidence: Evidence) -> dict[str, Any]:
         "feature_flag": evidence.incident.fault,
         "description": evidence.description,
         "mechanism": evidence.mechanism,
-        "symptoms": {
+        "symptoms": evidence.supplied_symptoms
+        or {
             "metrics": _families([item for item in items if item.signal == "metric"], evidence.incident.start),
             "logs": [_log(item) for item in items if item.signal == "log"],
             "frontend": [_frontend(symptom) for symptom in evidence.symptoms],

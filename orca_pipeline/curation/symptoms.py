@@ -32,7 +32,7 @@ def build_symptoms(signals: Signals, incident: Incident) -> list[Symptom]:
         if verdict.attribution == "signal" and verdict.probe.kind.startswith("request"):
             by_route[verdict.probe.pattern, verdict.probe.kind].append(verdict)
     symptoms = [_build(signals, incident, group) for group in by_route.values()]
-    return sorted(symptoms, key=lambda each: (list(_SEEN).index(each.symptom_type), -each.share, each.route))
+    return sorted(symptoms, key=lambda each: (list(_SEEN).index(each.symptom_type), -(each.share or 0), each.route))
 
 
 def _build(signals: Signals, incident: Incident, group: Sequence[Verdict]) -> Symptom:

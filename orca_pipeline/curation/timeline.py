@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import UTC, timedelta
 from functools import cached_property
 from itertools import pairwise
+from zoneinfo import ZoneInfo
 
 from orca_pipeline.periods import Period, clip, subtract
 from orca_pipeline.recording.events import Incident
@@ -15,6 +16,7 @@ _LONGEST_SETTLING = timedelta(minutes=10)
 _LOOSENESS = timedelta(minutes=1)
 _BASELINE = timedelta(hours=1)
 _AMPLE_BASELINE = timedelta(minutes=15)
+_SHORTEST_BASELINE = timedelta(minutes=5)
 _NEARBY = timedelta(hours=6)
 
 
@@ -73,8 +75,20 @@ class Timeline:
         nearby = [stretch for stretch in before if incident.start - stretch.start <= _NEARBY]
         ample = [stretch for stretch in nearby if stretch.length >= _AMPLE_BASELINE]
         if before:
-            return ample[-1] if ample else max(reversed(nearby or before), key=lambda stretch: stretch.length)
+            return (
+                self._from_midnight(ample[-1])
+                if ample
+                else max(reversed(nearby or before), key=lambda each: each.length)
+            )
         return next((Period(start, min(end, start + _BASELINE)) for start, end in stretches), None)
+
+    def _from_midnight(self, stretch: Period) -> Period:
+        """Splits are cut at midnight, and a task cannot see across the cut."""
+        local = stretch.end.astimezone(ZoneInfo(self.info.time_zone))
+        midnight = local.replace(hour=0, minute=0, second=0, microsecond=0).astimezone(UTC)
+        return (
+            Period(midnight, stretch.end) if stretch.start < midnight <= stretch.end - _SHORTEST_BASELINE else stretch
+        )
 
 
 def segments(incidents: Sequence[Incident]) -> list[Period]:

@@ -8,6 +8,7 @@ from orca_pipeline.curation.evidence import Evidence, Findings
 from orca_pipeline.identity import digest, file_name
 from orca_pipeline.recording.events import Incident
 from orca_pipeline.stages.cache import Result, Stage, Step
+from orca_pipeline.stages.overrides import override_of
 from orca_pipeline.stages.pipeline import Pipeline
 from orca_pipeline.stages.recordings import open_recording, open_signals, signal_digests
 
@@ -99,6 +100,7 @@ def metric_families(pipeline: Pipeline, recording: str, flag: str) -> Step:
 def rubric(pipeline: Pipeline, case: Case) -> Step:
     found = {stage.name: search(stage, pipeline, case).require() for stage in SEARCHES}
     families = metric_families(pipeline, case.recording, case.flag).require()
+    override = override_of(pipeline, case.recording, case.incident)
 
     def work(out: Path) -> None:
         from orca_pipeline.curation.assemble import assemble_evidence
@@ -109,9 +111,11 @@ def rubric(pipeline: Pipeline, case: Case) -> Step:
             case.incident,
             [read_findings(result) for result in found.values()],
             Families.load(families.folder / RESULT_FILE),
+            override,
         ).save(out / RESULT_FILE)
 
     upstream = {name: result.digest for name, result in found.items()} | {"metric_families": families.digest}
+    upstream |= {"override": digest(override)} if override else {}
     return pipeline.step(RUBRICS, case.flag, _measured_from(pipeline, case) | upstream, work)
 
 

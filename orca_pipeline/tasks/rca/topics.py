@@ -42,7 +42,10 @@ class Sighting(NamedTuple):
 
 def find_sightings(evidence: Evidence, system: System) -> list[Sighting]:
     """One for each topic: users' first, then operators', each with the plainest first."""
-    symptoms = sorted(evidence.symptoms, key=lambda symptom: (-symptom.share, symptom.route, symptom.symptom_type))
+    symptoms = sorted(
+        evidence.symptoms,
+        key=lambda symptom: (-(1 if symptom.share is None else symptom.share), symptom.route, symptom.symptom_type),
+    )
     own = sorted((item for item in evidence.items if item.attribution == "signal"), key=lambda i: (-i.strength, i.id))
     # An operator's complaint speaks of the source of the trouble, or every fault would fit a page about the front end.
     sources = [item for item in own if item.layer == "root_cause"] or own[:1]
