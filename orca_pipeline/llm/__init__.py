@@ -1,0 +1,1 @@
+"""Language models: which one a stage uses, how it is asked, and the replies that are kept."""

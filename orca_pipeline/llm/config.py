@@ -1,0 +1,126 @@
+"""Which model each stage uses. A key is never a setting, so these are safe to show and to store."""
+
+import re
+from typing import Annotated, Literal, Self, get_args
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
+
+from orca_pipeline.documents import Model
+
+StageName = Literal["metric_families", "rubrics", "questions", "answers", "judge"]
+STAGES: tuple[StageName, ...] = get_args(StageName)
+
+
+def _folded(value: object) -> object:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+# Neither of the next two checks repeats the value, which may be a key pasted in the wrong place.
+def _endpoint(url: str) -> str:
+    try:
+        parts = urlsplit(url.strip())
+        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        usable = False
+    if not usable:
+        raise ValueError("not an http:// or https:// address")
+    if "@" in parts.netloc or parts.query or parts.fragment:
+        raise ValueError("must hold no password or query; put the key in a variable and name it in `api_key_env`")
+    return parts.geturl().rstrip("/")
+
+
+def _variable(name: str) -> str:
+    if not re.fullmatch(r"[A-Z_][A-Z0-9_]*", name):
+        raise ValueError("must be the name of an environment variable, in capitals, and not the key itself")
+    return name
+
+
+Provider = Annotated[Literal["openai", "anthropic"], BeforeValidator(_folded)]
+Effort = Annotated[Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"], BeforeValidator(_folded)]
+ModelName = Annotated[str, Field(min_length=1)]
+Endpoint = Annotated[str, AfterValidator(_endpoint)]
+Variable = Annotated[str, AfterValidator(_variable)]
+Tokens = Annotated[int, Field(ge=1, le=1_000_000)]
+Seconds = Annotated[float, Field(gt=0, le=7200)]
+
+
+class ModelChoice(Model):
+    """One model at one endpoint."""
+
+    provider: Provider
+    """The SDK, and so the protocol, that the endpoint is spoken to with."""
+    model: ModelName
+    base_url: Endpoint | None = None
+    """Default: the provider's own API."""
+    effort: Effort | None = None
+    """How hard the model reasons. Default: none is sent, and the endpoint decides."""
+    api_key_env: Variable | None = None
+    """The variable that holds the key. Default: the provider's usual one at its own API, and no key elsewhere."""
+    max_output_tokens: Tokens = 16_000
+    """The longest reply, reasoning included."""
+    timeout_s: Seconds = 600
+    """How long one attempt may wait for the endpoint."""
+
+
+class StageChoice(Model):
+    """What one stage does differently from the default."""
+
+    provider: Provider | None = None
+    model: ModelName | None = None
+    base_url: Endpoint | None = None
+    effort: Effort | None = None
+    api_key_env: Variable | None = None
+    max_output_tokens: Tokens | None = None
+    timeout_s: Seconds | None = None
+
+
+class ModelSettings(Model):
+    """The models of a run. With none, rules and templates do every stage's job."""
+
+    default: ModelChoice | None = None
+    metric_families: StageChoice | Literal["rules"] | None = None
+    rubrics: StageChoice | Literal["rules"] | None = None
+    questions: StageChoice | Literal["rules"] | None = None
+    answers: StageChoice | Literal["rules"] | None = None
+    judge: StageChoice | Literal["rules"] | None = None
+    concurrency: int = Field(default=4, ge=1, le=256)
+    """How many requests a stage has in flight."""
+    max_calls: int | None = Field(default=None, ge=0)
+    """The budget of a run, in requests sent. 0 allows cached replies only. Default: no limit."""
+    refresh: bool = False
+    """Ask again what is already cached."""
+
+    @field_validator(*STAGES, mode="plain")
+    @classmethod
+    def _one_reading(cls, value: object) -> StageChoice | Literal["rules"] | None:
+        # A plain union would report a mistake once for each of its members.
+        if isinstance(value, str):
+            if _folded(value) != "rules":
+                raise ValueError('must be "rules", or a table such as { model = "NAME" }')
+            return "rules"
+        return None if value is None else StageChoice.model_validate(value)
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        for stage in STAGES:
+            self.for_stage(stage)
+        return self
+
+    def for_stage(self, name: str) -> ModelChoice | None:
+        """The stage's model, or None where rules do its job."""
+        if name not in STAGES:
+            raise KeyError(name)
+        override: StageChoice | str | None = getattr(self, name)
+        if not isinstance(override, StageChoice):
+            return None if override else self.default
+        inherited = self.default.model_dump(exclude_none=True) if self.default else {}
+        given = override.model_dump(exclude_none=True)
+        # A key belongs to its endpoint, and an endpoint and a model to their provider.
+        for key, dependents in (("provider", ("model", "base_url", "api_key_env")), ("base_url", ("api_key_env",))):
+            if key in given and given[key] != inherited.get(key):
+                inherited = {field: value for field, value in inherited.items() if field not in dependents}
+        merged = inherited | given
+        if missing := [key for key in ("provider", "model") if key not in merged]:
+            raise ValueError(f"{name} needs `{missing[0]}`, which it cannot take from `default`")
+        return ModelChoice.model_validate(merged)
