@@ -6,9 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from orca_pipeline.curation.detection import Detection, ProbeSet, Verdict
+from orca_pipeline.curation.detection import Detection, Verdict
 from orca_pipeline.curation.episodes import Pattern, read_episodes
 from orca_pipeline.curation.measuring import Bench
+from orca_pipeline.curation.probe_set import ProbeSet
 from orca_pipeline.curation.probes import Probe, ProbeBuilder
 from orca_pipeline.curation.readings import Readings
 from orca_pipeline.curation.series import Series, read_series

@@ -126,6 +126,22 @@ def test_a_flag_is_recomputed_alone_and_an_unchanged_result_stops_there(program,
     assert again["revision"] == built["revision"]
 
 
+def test_an_override_makes_only_its_flag_stale_and_survives_a_recompute(program, built, tmp_path):
+    def evidence(build):
+        return json.loads(next((program.folder / build["path"] / "evidence").glob("*paymentFailure*")).read_text())
+
+    before = evidence(built)
+    entry = {"drop": [before["items"][-1]["id"]]}
+    (tmp_path / "overrides.yaml").write_text(json.dumps({"incidents": {before["incident"]["id"]: entry}}))
+    (config := tmp_path / "orca.toml").write_text('overrides = "overrides.yaml"')
+    changed = program.build(*SMALL, "--config", config)
+    assert [stage for stage in changed["computed"] if "[" in stage] == [
+        f"{stage}[paymentFailure]" for stage in CURATION[-2:]
+    ]
+    assert evidence(changed)["overrides"] == [f"dropped item {entry['drop'][0]}"]
+    assert program.build(*SMALL, "--config", config, "--flag", "paymentFailure")["revision"] == changed["revision"]
+
+
 def test_recording_one_flag_again_changes_only_the_tasks_that_involve_it(program, built):
     retake = program.schedule("retake", ("paymentFailure", "50%", "15:00", "16:00"), start_date="2026-04-26")
     combined = program.build(
