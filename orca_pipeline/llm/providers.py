@@ -76,7 +76,8 @@ class Endpoint(ABC):
         # The SDKs add headers from their own environment variables, which are meant for the provider alone.
         if self.url != self.own_url:
             for name in set(request.headers) - _PLAIN_HEADERS:
-                del request.headers[name]
+                if not name.startswith("x-stainless-"):  # The SDKs read these back themselves.
+                    del request.headers[name]
             if self.key_variable:
                 name, prefix = self.key_header
                 request.headers[name] = prefix + self._key
