@@ -4,9 +4,10 @@ from pathlib import Path
 
 import dagster as dg
 
-from orca_pipeline.assets import flags, recordings, revision
+from orca_pipeline.assets import flags, recordings, review, revision
 from orca_pipeline.assets.build_job import build_job
 from orca_pipeline.assets.jobs import JOBS
+from orca_pipeline.resources.models import model_session
 from orca_pipeline.resources.pipeline import PipelineResource, logged_progress
 from orca_pipeline.stages.data_folder import DataFolder
 from orca_pipeline.stages.pipeline import BuildRequest, Progress
@@ -21,11 +22,12 @@ def build_definitions(data: Path, **resources: object) -> dg.Definitions:
     usual = {
         "pipeline": PipelineResource(data=DataFolder(data)),
         "progress": logged_progress,
+        "models": model_session,
         # Results pass through the stage cache, never through Dagster.
         "io_manager": dg.mem_io_manager,
     }
     return dg.Definitions(
-        assets=[*recordings.DEFINITIONS, *flags.DEFINITIONS, *revision.DEFINITIONS],
+        assets=[*recordings.DEFINITIONS, *flags.DEFINITIONS, *revision.DEFINITIONS, *review.DEFINITIONS],
         jobs=[build_job(with_progress), *JOBS],
         resources=usual | resources,
         # A process for each step would cost more than most steps do.

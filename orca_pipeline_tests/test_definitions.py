@@ -22,7 +22,7 @@ PARTITIONS = {
         "rubrics",
         "questions",
     },
-    None: {"task_specs", "answers", "harbor_tasks", "dataset_revision"},
+    None: {"task_specs", "answers", "harbor_tasks", "dataset_revision", "review_pages"},
 }
 
 

@@ -87,6 +87,7 @@ def _report_revision(pipeline: Pipeline, results: Results) -> Report:
     metadata: Metadata = {
         "revision": revision.id,
         "path": dg.MetadataValue.path(revision.path),
+        "review": f"Materialize review_pages for links to the pages, or run: orca-pipeline review {revision.id}",
         "recordings": ", ".join(f"{each.name} ({each.source})" for each in revision.manifest.inputs),
         "tasks": counts.tasks,
         "controls": counts.controls,

@@ -1,4 +1,4 @@
-"""`ui`: Dagster's webserver and daemon over the data folder."""
+"""`ui`: Dagster's webserver and daemon over the data folder, with a server for the review pages beside them."""
 
 import json
 import os
@@ -17,25 +17,34 @@ def ui(
     shared: Shared,
     port: Annotated[int, typer.Option(min=1, max=65535, help="The port to listen on.")] = 3000,
     host: Annotated[str, typer.Option(help="The address to listen on. The UI has no login.")] = "127.0.0.1",
+    review_port: Annotated[
+        int | None, typer.Option(min=1, max=65535, help="The review pages' port, on loopback. Default: --port plus 1.")
+    ] = None,
 ) -> None:
     """Start the Dagster UI and daemon over the same data."""
     from orca_pipeline.resources.instance import LOCATION, open_instance
+    from orca_pipeline.review.server import LOOPBACK, URL_VARIABLE, serve_in_background
+    from orca_pipeline.review.writer import reviews_folder
 
     data = shared.data_folder()
-    try:
-        socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
-    except OSError as error:
-        raise InputError(
-            f"cannot listen there ({str(error.strerror).partition(' (')[0]}); try another --port",
-            place=f"{host}:{port}",
-        ) from error
+    with _listen(host, port, "--port"):
+        try:
+            listener = _listen(LOOPBACK, review_port or port % 65535 + 1, "--review-port")
+        except InputError:
+            if review_port:
+                raise
+            listener = _listen(LOOPBACK, 0, "--review-port")
+    reviews_url = f"http://{LOOPBACK}:{listener.getsockname()[1]}"
     open_instance(data).dispose()
     url = f"http://{host}:{port}"
     first_step = "" if data.last_build() else " Nothing is built yet: launch the build job, under Jobs."
     text = f"Starting the UI at {url} over {shown(data.root)}; Ctrl-C stops it.{first_step}"
-    print(json.dumps({"url": url, "data": shown(data.root)}) if shared.json else text, flush=True)
+    text += f"\nReview pages are served at {reviews_url} once review_pages is materialized."
+    document = {"url": url, "reviews_url": reviews_url, "data": shown(data.root)}
+    print(json.dumps(document) if shared.json else text, flush=True)
+    _server = serve_in_background(reviews_folder(data.root), listener)  # It lives while this pipe to it is held.
 
-    environment = os.environ | {"ORCA_DATA": str(data.root)}
+    environment = os.environ | {"ORCA_DATA": str(data.root), URL_VARIABLE: reviews_url}
     if shared.config:
         environment["ORCA_CONFIG"] = str(shared.config.resolve())
     # Dagster takes over this process, so signals reach it. Its log goes to standard error.
@@ -45,3 +54,11 @@ def ui(
     options = ["--module-name", LOCATION, "--host", host, "--port", str(port), "--log-level", "warning"]
     python = [sys.executable, "-W", "ignore"]  # Or it advises `dg dev`, which is another package.
     os.execve(sys.executable, [*python, "-m", "dagster", "dev", *options], environment)
+
+
+def _listen(host: str, port: int, option: str) -> socket.socket:
+    try:
+        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        cause = f"cannot listen there ({str(error.strerror).partition(' (')[0]}); try another {option}"
+        raise InputError(cause, place=f"{host}:{port}") from error
