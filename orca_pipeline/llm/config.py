@@ -4,7 +4,7 @@ import re
 from typing import Annotated, Literal, Self, get_args
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 from orca_pipeline.documents import Model
 
@@ -45,7 +45,11 @@ Tokens = Annotated[int, Field(ge=1, le=1_000_000)]
 Seconds = Annotated[float, Field(gt=0, le=7200)]
 
 
-class ModelChoice(Model):
+class _Discreet(Model):
+    model_config = ConfigDict(hide_input_in_errors=True)
+
+
+class ModelChoice(_Discreet):
     """One model at one endpoint."""
 
     provider: Provider
@@ -63,7 +67,7 @@ class ModelChoice(Model):
     """How long one attempt may wait for the endpoint."""
 
 
-class StageChoice(Model):
+class StageChoice(_Discreet):
     """What one stage does differently from the default."""
 
     provider: Provider | None = None
@@ -75,7 +79,7 @@ class StageChoice(Model):
     timeout_s: Seconds | None = None
 
 
-class ModelSettings(Model):
+class ModelSettings(_Discreet):
     """The models of a run. With none, rules and templates do every stage's job."""
 
     default: ModelChoice | None = None
@@ -91,7 +95,7 @@ class ModelSettings(Model):
     refresh: bool = False
     """Ask again what is already cached."""
 
-    @field_validator(*STAGES, mode="plain")
+    @field_validator(*STAGES, mode="before")
     @classmethod
     def _one_reading(cls, value: object) -> StageChoice | Literal["rules"] | None:
         # A plain union would report a mistake once for each of its members.
