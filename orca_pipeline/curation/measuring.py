@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
@@ -21,6 +22,7 @@ from orca_pipeline.telemetry.store import Telemetry
 Figures = tuple[float | None, float | None]
 
 _LONGEST_SAMPLE = 400
+_CONTROL = re.compile(r"\x1b\[(?:[\d;]*m|(?:<\*>;?)+)|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _LONGEST_CHAIN = 40
 _MOST_AT_ONCE = 4
 _COPIED: dict[TableName, str] = {
@@ -144,8 +146,13 @@ def _joined(periods: Sequence[Period]) -> list[Period]:
     return joined
 
 
+def printable(text: str) -> str:
+    """For showing: without a terminal's colour codes or any other control character but the line break."""
+    return _CONTROL.sub("", text).strip()
+
+
 def sample(time_us: int, trace_id: str, text: str) -> Sample:
-    return Sample(time=from_micros(time_us), trace_id=trace_id, text=text.strip()[:_LONGEST_SAMPLE])
+    return Sample(time=from_micros(time_us), trace_id=trace_id, text=printable(text)[:_LONGEST_SAMPLE])
 
 
 def spans_of(trace: dict[str, Span], operation: Pattern) -> list[Span]:

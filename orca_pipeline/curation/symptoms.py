@@ -44,6 +44,8 @@ def _build(signals: Signals, incident: Incident, group: Sequence[Verdict]) -> Sy
     if probe.kind == "request_failed":
         symptom_type = _failure_type(ancestry(trace, span) if span else [])
     share = min(sum(verdict.share for verdict in group), 1.0)
+    # No figure in the words: they go into tasks whose present comes before the incident's end.
+    how_many = "Nearly all" if share >= _DETERMINISTIC_SHARE else "Some"
     first, last = (from_micros(streams.time_us[episodes[end]]) for end in (0, -1))
     return Symptom(
         service=probe.pattern.service,
@@ -53,7 +55,7 @@ def _build(signals: Signals, incident: Incident, group: Sequence[Verdict]) -> Sy
         deterministic=share >= _DETERMINISTIC_SHARE,
         period=Period(first, last + timedelta(seconds=1)),
         call_chain=call_chain(trace, span) if span else (),
-        description=f"{share:.0%} of the visits that request {probe.pattern.text} {_SEEN[symptom_type]}.",
+        description=f"{how_many} requests for {probe.pattern.text} {_SEEN[symptom_type]}.",
     )
 
 

@@ -8,7 +8,7 @@ from orca_pipeline.curation import templates
 from orca_pipeline.curation.detection import Verdict
 from orca_pipeline.curation.episodes import Failure
 from orca_pipeline.curation.evidence import Change, Item, Sample, bind_window
-from orca_pipeline.curation.measuring import Span, call_chain, sample, shows, spans_of
+from orca_pipeline.curation.measuring import Span, call_chain, printable, sample, shows, spans_of
 from orca_pipeline.curation.probes import Probe
 from orca_pipeline.curation.queries import probe_query
 from orca_pipeline.curation.signals import Signals
@@ -99,11 +99,11 @@ def _build(
         id=item_id,
         signal="log" if pattern.is_log else "trace",
         service=pattern.service,
-        pattern=pattern.text.strip(),
+        pattern=printable(pattern.text),
         change=change,
         attribution=verdict.attribution,
         attribution_reason=verdict.reason,
-        description=_describe(probe, change),
+        description=printable(_describe(probe, change)),
         onset=onset,
         strength=round(max(each.strength for each in group), 2),
         at_source=probe.starts_failure if probe.kind == "error" else probe.kind == "slow" or is_source,
@@ -115,7 +115,7 @@ def _build(
         unit=query.unit,
         labels={"severity": pattern.severity} if pattern.severity else {},
         call_chain=chain,
-        message=probe.failure.message if probe.failure else "",
+        message=printable(probe.failure.message) if probe.failure else "",
         peer=probe.peer or _peer(signals, probe),
         samples=samples,
     )
