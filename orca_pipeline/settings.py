@@ -10,6 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
 from orca_pipeline.documents import Model, read_document, validate
 from orca_pipeline.errors import InputError
 from orca_pipeline.identity import file_name
+from orca_pipeline.model_settings import ENVIRONMENT_VARIABLES, ModelsTable, merge_models
 from orca_pipeline.tasks.harbor import DEFAULT_ORG
 
 DEFAULT_FILE = Path("orca.toml")
@@ -81,6 +82,10 @@ class Settings(Source):
     """Whether flag names and states are taken out of the telemetry."""
     org: str = Field(default=DEFAULT_ORG, pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]*$")
     """The Harbor organization that tasks and datasets are named under."""
+    models: ModelsTable = ModelsTable()
+    """The models that label and word. With none, rules do."""
+    source_code: Path | None = None
+    """The system's source folder. The model that writes rubrics is shown excerpts of it."""
 
     @property
     def source(self) -> Source | None:
@@ -119,7 +124,9 @@ def file_layer(config: Path | None) -> Layer:
 
 def environment_layer() -> Layer:
     keys = (field.alias or name for name, field in Settings.model_fields.items())
-    values = {key: value for key in keys if (value := os.environ.get(f"ORCA_{key.upper()}"))}
+    values: Layer = {key: value for key in keys if key != "models" and (value := os.environ.get(f"ORCA_{key.upper()}"))}
+    if models := {key: value for name, key in ENVIRONMENT_VARIABLES.items() if (value := os.environ.get(name))}:
+        values["models"] = models
     return checked_layer(values, "the ORCA_* environment variables", Path.cwd())
 
 
@@ -138,7 +145,8 @@ def merge(*layers: Layer) -> Layer:
     for layer in layers:
         if layer.keys() & ORIGINS:
             merged = {key: value for key, value in merged.items() if key not in {*ORIGINS, "name", "time_zone"}}
-        merged |= layer
+        models = merge_models(merged.get("models", {}), layer.get("models", {}))
+        merged |= layer | ({"models": models} if models else {})
         only_stored = merged.get("recordings") and not (merged.get("schedule") or merged.get("from"))
         if (only_stored or merged.get("from")) and (unused := sorted(_SIMULATION & layer.keys())):
             cause = "applies only to a new simulated recording, not to `from` or stored recordings; give `schedule` too"

@@ -17,13 +17,15 @@ from orca_pipeline.assets.recordings import FROM_A_RECORDING, INCIDENT_RUN, Sour
 from orca_pipeline.assets.revision import FOR_A_REVISION
 from orca_pipeline.assets.stage_asset import FLAG, RECORDING, Results, StageAsset, stamp, title
 from orca_pipeline.errors import InputError, RunError
+from orca_pipeline.llm.client import ModelError
 from orca_pipeline.resources.instance import LOCATION
 from orca_pipeline.settings import Source
 from orca_pipeline.stages import recordings
 from orca_pipeline.stages.cache import MissingResultError
 from orca_pipeline.stages.data_folder import DataFolder
 from orca_pipeline.stages.exclusions import excluded_cases
-from orca_pipeline.stages.flags import all_cases, flag_key
+from orca_pipeline.stages.flags import all_cases, flag_key, source_code
+from orca_pipeline.stages.models import MODEL_INPUT
 from orca_pipeline.stages.pipeline import BuildRequest, Pipeline, Progress
 from orca_pipeline.stages.summary import BuildSummary, summarize
 from orca_pipeline.tasks.rca.matrix import load_matrix
@@ -47,7 +49,10 @@ def run_build(
     new = source and (settings.name or source.default_name())
     names = sorted({*settings.recordings, *([new] if new else [])})
     pipeline = Pipeline(data, settings.model_copy(update={"recordings": tuple(names)}), progress)
-    load_matrix(settings.tasks)  # A mistake in it is better heard of before a long recording than after.
+    # A mistake in these is better heard of before a long recording than after.
+    load_matrix(settings.tasks)
+    settings.models.resolved()
+    source_code(pipeline)
     with _one_build_at_a_time(data, instance, progress):
         for name in names:
             if name != new:
@@ -61,13 +66,30 @@ def run_build(
         data.remember(request.as_last_build(names))
 
         instance.add_dynamic_partitions(str(FLAG.name), known)
-        for number, flag in enumerate(known, start=1):
-            if flag in forced or not runs.are_current(FOR_A_FLAG, flag):
-                ops = jobs.RECOMPUTE if flag in forced else {}
-                runs.launch(jobs.CURATE_FLAG, flag, f"flag {number} of {len(known)}, {flag}", ops)
-        if not runs.are_current(FOR_A_REVISION, ""):
-            runs.launch(jobs.MAKE_REVISION, "", "revision", {})
+        _curate(runs, known, forced)
+        refresh = settings.models.refresh and not forced
+        if not runs.are_current(FOR_A_REVISION, "", refresh=refresh):
+            runs.launch(jobs.MAKE_REVISION, "", "revision", {}, refresh=refresh)
         return summarize(runs.pipeline, runs.computed, runs.seconds)
+
+
+def _curate(runs: "_Runs", known: list[str], forced: set[str]) -> None:
+    """A model's failure costs only its own flag, so that the next build has less to do."""
+    failures: dict[str, ModelError] = {}
+    for number, flag in enumerate(known, start=1):
+        refresh = runs.pipeline.settings.models.refresh and (flag in forced or not forced)
+        if flag in forced or not runs.are_current(FOR_A_FLAG, flag, refresh=refresh):
+            label = f"flag {number} of {len(known)}, {flag}"
+            try:
+                runs.launch(jobs.CURATE_FLAG, flag, label, jobs.RECOMPUTE if flag in forced else {}, refresh=refresh)
+            except ModelError as error:
+                failures[flag] = error
+                runs.pipeline.progress.note(f"{label}: failed: {error}")
+    if failures:
+        raise RunError(
+            f"a model failed on {len(failures)} of {len(known)} flags ({', '.join(failures)}), so no revision was "
+            f"made. Build again to ask only for what is missing. The first failure: {next(iter(failures.values()))}"
+        )
 
 
 def _known_flag(typed: str, known: list[str]) -> str:
@@ -122,12 +144,13 @@ class _Runs:
         if not (is_shown and self.are_current(FROM_A_RECORDING, name)):
             self.launch(jobs.RECORD, name, f"recording {name}", {INCIDENT_RUN.stage.name: {"config": config}})
 
-    def are_current(self, assets: Sequence[StageAsset], partition: str) -> bool:
-        """Whether the cache holds each asset's results, and the UI shows those."""
+    def are_current(self, assets: Sequence[StageAsset], partition: str, *, refresh: bool = False) -> bool:
+        """Whether the cache holds each asset's results, and the UI shows those. A refresh outdates a model's."""
         try:
             for asset in assets:
                 results = {label: step.require() for label, step in asset.steps(self.pipeline, partition).items()}
-                if not self._is_shown(asset, partition, results):
+                is_outdated = refresh and any(MODEL_INPUT in result.receipt.inputs for result in results.values())
+                if is_outdated or not self._is_shown(asset, partition, results):
                     return False
         except MissingResultError:
             return False
@@ -139,10 +162,12 @@ class _Runs:
         latest = records[0].asset_materialization if records else None
         return latest is not None and latest.metadata.get("stamp") == dg.MetadataValue.text(stamp(results))
 
-    def launch(self, job: str, partition: str, label: str, ops: dict[str, Any]) -> None:
+    def launch(self, job: str, partition: str, label: str, ops: dict[str, Any], *, refresh: bool = False) -> None:
         started = time.monotonic()
         self.pipeline.progress.working(label)
-        resource = {"settings": self.pipeline.settings.for_stages(), "after_last_build": False}
+        settings = self.pipeline.settings.for_stages()
+        settings["models"]["refresh"] = refresh
+        resource = {"settings": settings, "after_last_build": False}
         run_config = {
             "ops": ops,
             "resources": {"pipeline": {"config": resource}},
@@ -154,6 +179,7 @@ class _Runs:
                 instance=self.instance,
                 partition_key=partition or None,
                 tags=_PART_OF_A_BUILD | _IN_THE_UI,
+                resources={"models": self.pipeline.models},
             )
         except dg.DagsterExecutionInterruptedError as error:
             raise KeyboardInterrupt from error

@@ -1,6 +1,7 @@
 """The `build` job: the command line's build, as one launch from the UI."""
 
 from collections.abc import Callable
+from typing import Any
 
 import dagster as dg
 from pydantic import Field
@@ -22,6 +23,8 @@ class BuildConfig(SourceConfig):
     exclude: list[str] | None = Field(default=None, description=described("exclude"))
     tasks: str | None = Field(default=None, description=described("tasks"))
     leaks: str | None = Field(default=None, description=described("leaks"))
+    models: dict[str, Any] = Field(default={}, description="Keys of `[models]`, such as `model` and `max_calls`.")
+    source_code: str | None = Field(default=None, description=described("source_code"))
     flags: list[str] = Field(default=[], description="Flags to curate again, past the cache.")
 
 
@@ -35,7 +38,7 @@ def build_job(definitions_with: Callable[[Progress], dg.Definitions]) -> dg.JobD
         pipeline: PipelineResource,
         progress: dg.ResourceParam[Progress],
     ) -> dg.Output[str]:
-        given = {key: value for key, value in config.values().items() if key != "flags" and value is not None}
+        given = {key: value for key, value in config.values().items() if key != "flags" and value not in (None, {})}
         try:
             layer = given_layer(pipeline.settings | given, "the run config")
             data = pipeline.data

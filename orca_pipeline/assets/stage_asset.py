@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import dagster as dg
@@ -10,8 +10,10 @@ from pydantic import Field
 
 from orca_pipeline.errors import InputError, RunError
 from orca_pipeline.identity import digest
+from orca_pipeline.llm.client import Usage
 from orca_pipeline.resources.pipeline import PipelineResource
 from orca_pipeline.stages.cache import Result, Stage, Step
+from orca_pipeline.stages.models import MODEL_INPUT, ModelSession
 from orca_pipeline.stages.pipeline import Pipeline, Progress
 
 RECORDING = dg.DynamicPartitionsDefinition(name="recording")
@@ -134,6 +136,19 @@ def outputs(
     )
 
 
+def _model_use(results: Results, before: Usage, after: Usage) -> Metadata:
+    """Nothing where rules did the job."""
+    names = sorted({name for result in results.values() if (name := result.receipt.inputs.get(MODEL_INPUT))})
+    use: Metadata = {
+        "model": ", ".join(names),
+        "model calls": after.calls - before.calls,
+        "model replies cached": after.cached - before.cached,
+        "input tokens": after.input_tokens - before.input_tokens,
+        "output tokens": after.output_tokens - before.output_tokens,
+    }
+    return use if names else {}
+
+
 def as_failure(error: InputError | RunError) -> dg.Failure:
     """The UI heads a failed step with this text, and a retry could not help."""
     return dg.Failure(str(error), allow_retries=False)
@@ -154,21 +169,26 @@ def define(name: str, group: str, assets: Sequence[StageAsset]) -> dg.AssetsDefi
         config: RecomputeConfig,
         pipeline: PipelineResource,
         progress: dg.ResourceParam[Progress],
+        models: dg.ResourceParam[ModelSession],
     ) -> Iterator[dg.MaterializeResult[None] | dg.AssetCheckResult]:
         checked = {key.asset_key for key in context.selected_asset_check_keys}
         try:
-            opened = pipeline.open(progress)
+            opened = replace(pipeline.open(progress), models=models)
             for asset in assets:
                 selected = asset.key in context.selected_asset_keys
                 if not selected and asset.key not in checked:
                     continue
                 partition = context.partition_key if asset.partitions else ""
                 steps, results = asset.steps(opened, partition), {}
+                used_before = replace(models.usage)
                 for number, (label, step) in enumerate(steps.items(), start=1):
                     count = f": {number} of {len(steps)}" if len(steps) > 1 else ""
                     progress.working(title(asset.stage.name, partition) + count)
-                    results[label] = step.run(recompute=config.recompute) if selected else step.require()
-                yield from outputs(context, asset, results, asset.report(opened, results))
+                    again = config.recompute or (opened.settings.models.refresh and MODEL_INPUT in step.inputs)
+                    results[label] = step.run(recompute=again) if selected else step.require()
+                report = asset.report(opened, results)
+                report = replace(report, metadata=report.metadata | _model_use(results, used_before, models.usage))
+                yield from outputs(context, asset, results, report)
         except (InputError, RunError) as error:
             raise as_failure(error) from error
 

@@ -42,6 +42,18 @@ def build(
     flags: Annotated[
         list[str] | None, _option("--flag", "NAME", "Curate this flag again, past the cache. Repeatable.")
     ] = None,
+    model: Annotated[str | None, _option("--model", "NAME", "Label and word with this model, or `rules`.")] = None,
+    provider: Annotated[str | None, _option("--provider", "NAME", "Its protocol: openai or anthropic.")] = None,
+    base_url: Annotated[str | None, _option("--base-url", "URL", "Its endpoint. Default: the provider's.")] = None,
+    api_key_env: Annotated[str | None, _option("--api-key-env", "NAME", "The variable that holds its key.")] = None,
+    effort: Annotated[str | None, _option("--effort", "LEVEL", "How hard it reasons, such as low or high.")] = None,
+    max_calls: Annotated[int | None, _option("--max-calls", "N", "Stop the build after N model calls.")] = None,
+    refresh_models: Annotated[
+        bool, typer.Option("--refresh-models", help="Ask models again; with --flag, about those flags only.")
+    ] = False,
+    source_code: Annotated[
+        Path | None, _option("--source-code", "DIR", "Show the model excerpts of the system's source.")
+    ] = None,
 ) -> None:
     """Build a dataset revision, computing only what has changed.
 
@@ -50,7 +62,18 @@ def build(
     from orca_pipeline.settings import chooses_recordings
     from orca_pipeline.stages.pipeline import BuildRequest
 
+    models = {
+        "model": model,
+        "provider": provider,
+        "base_url": base_url,
+        "api_key_env": api_key_env,
+        "effort": effort,
+        "max_calls": max_calls,
+        "refresh": refresh_models or None,
+    }
     given = shared.flags(
+        models={key: value for key, value in models.items() if value is not None} or None,
+        source_code=source_code,
         schedule=schedule,
         days=days,
         seed=seed,
@@ -91,6 +114,9 @@ def _closing_words(summary: "BuildSummary", shared: Shared) -> str:
         f"  tasks      {summary.tasks:,} over {summary.flags} flags, {summary.controls:,} of them controls",
         f"  folder     {path}",
     ]
+    if summary.llm_calls or summary.llm_cached:
+        tokens = f"{summary.llm_input_tokens:,} tokens in, {summary.llm_output_tokens:,} out"
+        lines.append(f"  models     {summary.llm_calls:,} calls, {summary.llm_cached:,} cached replies; {tokens}")
     if summary.without_task:
         lines.append("\nIncidents that made no task:")
         lines += [f"  {label}: {why}" for label, why in list(summary.without_task.items())[:_MOST_REJECTS_SHOWN]]

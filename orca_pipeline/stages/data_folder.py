@@ -42,6 +42,11 @@ class DataFolder:
         return self.root / "cache"
 
     @property
+    def model_replies(self) -> Path:
+        """Apart from the cache, which can be deleted at no cost."""
+        return self.root / "model-replies"
+
+    @property
     def revisions(self) -> Path:
         return self.root / "revisions"
 

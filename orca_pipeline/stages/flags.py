@@ -2,14 +2,16 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from orca_pipeline.curation.evidence import Evidence, Findings
+from orca_pipeline.curation.source_code import SourceCode
 from orca_pipeline.identity import digest, file_name
 from orca_pipeline.recording.events import Incident
 from orca_pipeline.stages.cache import Result, Stage, Step
 from orca_pipeline.stages.overrides import override_of
-from orca_pipeline.stages.pipeline import Pipeline
+from orca_pipeline.stages.pipeline import Pipeline, looked_up_once
 from orca_pipeline.stages.recordings import open_recording, open_signals, signal_digests
 
 ERROR_TRACES = Stage("error_traces", __name__, ("curation.search",))
@@ -85,37 +87,66 @@ def read_findings(result: Result) -> Findings:
 
 def metric_families(pipeline: Pipeline, recording: str, flag: str) -> Step:
     """One recording at a time, so that its rubrics do not depend on which others it is combined with."""
-    cases = (case for case in cases_in(pipeline, recording) if case.flag == flag)
+    cases = [case for case in cases_in(pipeline, recording) if case.flag == flag]
     changes = [search(METRIC_CHANGES, pipeline, case).require() for case in cases]
+    model = pipeline.model_for(METRIC_FAMILIES, "curation.model_labels")
+    incidents, system = [case.incident for case in cases], open_recording(pipeline, recording).system
 
     def work(out: Path) -> None:
         from orca_pipeline.curation.families import label_families
+        from orca_pipeline.curation.model_labels import layer_families
 
-        label_families([read_findings(result) for result in changes]).save(out / RESULT_FILE)
+        findings = [read_findings(result) for result in changes]
+        families = label_families(findings)
+        if model:
+            families = layer_families(families, findings, incidents, system, model.client)
+        families.save(out / RESULT_FILE)
 
     inputs = {"flag": flag, "metric_changes": digest([result.digest for result in changes])}
+    inputs |= model.inputs | {"fault": digest(incidents, system)} if model else {}
     return pipeline.step(METRIC_FAMILIES, flag, inputs, work)
+
+
+def source_code(pipeline: Pipeline) -> SourceCode | None:
+    """The source that the model for rubrics is shown, where both are set."""
+    folder = pipeline.settings.source_code
+    is_used = folder and pipeline.settings.models.resolved().for_stage(RUBRICS.name)
+    return _read_source(pipeline, str(folder)) if is_used else None
+
+
+@looked_up_once
+def _read_source(_: Pipeline, folder: str) -> SourceCode:
+    return SourceCode.read(Path(folder))
 
 
 def rubric(pipeline: Pipeline, case: Case) -> Step:
     found = {stage.name: search(stage, pipeline, case).require() for stage in SEARCHES}
     families = metric_families(pipeline, case.recording, case.flag).require()
     override = override_of(pipeline, case.recording, case.incident)
+    model, source = pipeline.model_for(RUBRICS, "curation.model_labels"), source_code(pipeline)
 
     def work(out: Path) -> None:
         from orca_pipeline.curation.assemble import assemble_evidence
         from orca_pipeline.curation.families import Families
+        from orca_pipeline.curation.model_labels import describe_evidence
 
-        assemble_evidence(
+        evidence = assemble_evidence(
             open_signals(pipeline, case.recording),
             case.incident,
             [read_findings(result) for result in found.values()],
             Families.load(families.folder / RESULT_FILE),
             override,
-        ).save(out / RESULT_FILE)
+        )
+        if model:
+            evidence = describe_evidence(
+                evidence, open_recording(pipeline, case.recording).system, model.client, source
+            )
+        evidence.save(out / RESULT_FILE)
 
     upstream = {name: result.digest for name, result in found.items()} | {"metric_families": families.digest}
     upstream |= {"override": digest(override)} if override else {}
+    upstream |= model.inputs if model else {}
+    upstream |= {"source_code": source.digest} if source else {}
     return pipeline.step(RUBRICS, case.flag, _measured_from(pipeline, case) | upstream, work)
 
 
@@ -126,10 +157,14 @@ def read_evidence(result: Result) -> Evidence:
 def questions(pipeline: Pipeline, case: Case) -> Step:
     evidence = rubric(pipeline, case).require()
     system = open_recording(pipeline, case.recording).system
+    model = pipeline.model_for(QUESTIONS, "tasks.rca.model_questions")
 
     def work(out: Path) -> None:
-        from orca_pipeline.tasks.rca.questions import write_questions
+        from orca_pipeline.tasks.rca.model_questions import word_by_model
+        from orca_pipeline.tasks.rca.questions import Wordsmith, word_by_templates, write_questions
 
-        write_questions(read_evidence(evidence), system).save(out / RESULT_FILE)
+        word: Wordsmith = partial(word_by_model, model.client, system) if model else word_by_templates
+        write_questions(read_evidence(evidence), system, word=word).save(out / RESULT_FILE)
 
-    return pipeline.step(QUESTIONS, case.flag, {"rubrics": evidence.digest, "system": digest(system)}, work)
+    inputs = {"rubrics": evidence.digest, "system": digest(system)} | (model.inputs if model else {})
+    return pipeline.step(QUESTIONS, case.flag, inputs, work)

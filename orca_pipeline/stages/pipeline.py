@@ -12,6 +12,7 @@ from orca_pipeline.errors import RunError
 from orca_pipeline.settings import ORIGINS, Layer, Settings, environment_layer, file_layer, find_config, merge, resolve
 from orca_pipeline.stages.cache import Stage, Step
 from orca_pipeline.stages.data_folder import DataFolder, LastBuild
+from orca_pipeline.stages.models import ModelSession, StageModel
 
 _SECONDS_BETWEEN_LINES = 10
 
@@ -51,6 +52,7 @@ class Pipeline:
     data: DataFolder
     settings: Settings
     progress: Progress
+    models: ModelSession = field(default_factory=ModelSession)
     _looked_up: dict[object, Any] = field(default_factory=dict, init=False, repr=False)
 
     @property
@@ -64,6 +66,10 @@ class Pipeline:
         self, stage: Stage, partition: str | None, inputs: Mapping[str, str], work: Callable[[Path], object]
     ) -> Step:
         return Step(stage, partition, self.data.cache / stage.name, inputs, work)
+
+    def model_for(self, stage: Stage, module: str) -> StageModel | None:
+        """None where rules do the stage's job."""
+        return self.models.for_stage(stage.name, module, self.settings.models.resolved(), self.data.model_replies)
 
 
 def looked_up_once(look_up: Callable[[Pipeline, str], T]) -> Callable[[Pipeline, str], T]:
@@ -108,6 +114,8 @@ class BuildRequest:
 
     def as_last_build(self, recordings: list[str]) -> LastBuild:
         settings = {key: value for key, value in self.given.items() if key != "data"}
+        if "models" in settings:  # Else every later launch would pay for the replies again.
+            settings["models"] = {key: value for key, value in settings["models"].items() if key != "refresh"}
         return LastBuild(config=self.config, settings=settings, recordings=tuple(recordings))
 
 

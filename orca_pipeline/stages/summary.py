@@ -33,7 +33,12 @@ class BuildSummary(Model):
     """A task's folder, relative to the revision."""
     computed: list[str]
     """The stages that did work and did not reuse a result."""
-    llm_calls: int = 0
+    llm_calls: int
+    """Requests sent to models, failed ones included."""
+    llm_cached: int
+    """Replies that were not asked for again."""
+    llm_input_tokens: int
+    llm_output_tokens: int
     seconds: dict[str, float]
     """The time that each of those stages took, over all its partitions."""
 
@@ -41,7 +46,7 @@ class BuildSummary(Model):
 def summarize(pipeline: Pipeline, computed: list[str], seconds: dict[str, float]) -> BuildSummary:
     revision = tasks.open_revision(pipeline, tasks.dataset_revision(pipeline).require())
     inputs, counts = revision.manifest.inputs, revision.manifest.counts
-    excluded = excluded_cases(pipeline)
+    excluded, usage = excluded_cases(pipeline), pipeline.models.usage
     wanted = {case.label for case in all_cases(pipeline) if case not in excluded}
     reasons = {
         f"{name}/{rejection.subject}": rejection.reason
@@ -64,5 +69,9 @@ def summarize(pipeline: Pipeline, computed: list[str], seconds: dict[str, float]
         flags=counts.flags,
         first_task=next((record.written.path for record in revision.records if not record.task.is_control), None),
         computed=computed,
+        llm_calls=usage.calls,
+        llm_cached=usage.cached,
+        llm_input_tokens=usage.input_tokens,
+        llm_output_tokens=usage.output_tokens,
         seconds=seconds,
     )

@@ -17,6 +17,7 @@ from orca_pipeline.stages.pipeline import Pipeline, looked_up_once
 from orca_pipeline.stages.recordings import open_recording, open_signals, open_telemetry, recorded
 from orca_pipeline.tasks.rca.answers import Answers, decide_answers
 from orca_pipeline.tasks.rca.matrix import load_matrix
+from orca_pipeline.tasks.rca.model_answers import decide_answers_by_model
 from orca_pipeline.tasks.rca.questions import Questions
 from orca_pipeline.tasks.rca.specs import Specs, plan_specs
 from orca_pipeline.tasks.rca.splits import split_periods
@@ -92,16 +93,18 @@ def read_specs(result: Result) -> Specs:
 
 def answers(pipeline: Pipeline, name: str) -> Step:
     specs, rubrics = task_specs(pipeline, name).require(), _rubrics(pipeline, name)
+    model = pipeline.model_for(ANSWERS, "tasks.rca.model_answers")
 
     def work(out: Path) -> None:
-        decide_answers(read_specs(specs), open_recording(pipeline, name), _evidence(rubrics)).save(out / RESULT_FILE)
+        given = (read_specs(specs), open_recording(pipeline, name), _evidence(rubrics))
+        (decide_answers_by_model(*given, model.client) if model else decide_answers(*given)).save(out / RESULT_FILE)
 
     inputs = {
         "incident_run": recorded(pipeline, name).digest,
         "rubrics": _digest_of(rubrics),
         "task_specs": specs.digest,
     }
-    return pipeline.step(ANSWERS, None, inputs, work)
+    return pipeline.step(ANSWERS, None, inputs | (model.inputs if model else {}), work)
 
 
 def read_answers(result: Result) -> Answers:
@@ -167,10 +170,14 @@ def _provenance(pipeline: Pipeline, name: str) -> dict[str, object]:
 
     by_recording = (recordings.telemetry, recordings.signals, task_specs, answers, harbor_tasks)
     steps = [declare(pipeline, name) for declare in by_recording]
+    cases = cases_in(pipeline, name)
+    flag_of = {case.incident.fault: case.flag for case in cases}
     return {
         "incident_run": recorded(pipeline, name).receipt.model_dump(exclude={"format_version", "stage"}),
         **{step.stage.name: receipt(step) for step in steps},
-        "rubrics": {case.incident.id: receipt(flags.rubric(pipeline, case)) for case in cases_in(pipeline, name)},
+        "metric_families": {fault: receipt(flags.metric_families(pipeline, name, f)) for fault, f in flag_of.items()},
+        "rubrics": {case.incident.id: receipt(flags.rubric(pipeline, case)) for case in cases},
+        "questions": {case.incident.id: receipt(flags.questions(pipeline, case)) for case in cases},
     }
 
 

@@ -51,6 +51,13 @@ def word_by_templates(evidence: Evidence, sightings: Sequence[Sighting]) -> Iter
         yield from (Wording("medium", text, sighting) for text in medium_wordings(sighting))
 
 
+def first_named(text: str, names: Iterable[str]) -> str | None:
+    """The first name that the text holds, in any letter case, with its words joined or apart."""
+    words = f" {' '.join(split_words(text))} "
+    spellings = ((name, joint.join(split_words(name))) for name in names for joint in (" ", ""))
+    return next((name for name, spelt in spellings if spelt and f" {spelt} " in words), None)
+
+
 def write_questions(evidence: Evidence, system: System, *, word: Wordsmith = word_by_templates) -> Questions:
     """Users complain of what they could notice, and an operator of anything else. Rejected evidence gets none."""
     incident = evidence.incident
@@ -58,7 +65,6 @@ def write_questions(evidence: Evidence, system: System, *, word: Wordsmith = wor
         return Questions(incident_id=incident.id)
     sightings = find_sightings(evidence, system)
     noticed = [sighting for sighting in sightings if sighting.topic.audience == "user"] or sightings
-    faults = [f" {' '.join(split_words(fault))} " for fault in (incident.fault, *system.faults)]
 
     def name_question(difficulty: Difficulty, text: str) -> str:
         return f"{file_name(incident.id)}-{difficulty}-{digest(text)[:6]}"
@@ -80,8 +86,7 @@ def write_questions(evidence: Evidence, system: System, *, word: Wordsmith = wor
     hard = [Question(id=name_question("hard", text), difficulty="hard", text=text) for text in HARD]
 
     def is_discreet(question: Question) -> bool:
-        words = f" {' '.join(split_words(question.text))} "
-        return not any(fault in words for fault in faults)
+        return not first_named(question.text, (incident.fault, *system.faults))
 
     shuffled = sorted(filter(is_discreet, worded.values()), key=lambda question: random_for(question.id).random())
     easy, medium = ([q for q in shuffled if q.difficulty == tier][:_WORDINGS_KEPT] for tier in ("easy", "medium"))
