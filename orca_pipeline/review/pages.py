@@ -17,7 +17,7 @@ from orca_pipeline.review.dossier import Dossier
 INDEX_FILE = "index.html"
 PDF_FILE = "plots.pdf"
 
-_MOST_CHAINS = 5
+_MOST_CHAINS = 3
 _MOST_LOGS = 6
 _HEADED_LINE = re.compile(r"(?:- \*\*([^*]+)\*\*)?(.*)", re.DOTALL)
 
@@ -54,9 +54,11 @@ def incident_page(revision_id: str, dossier: Dossier, svg: bytes | None, reviewe
 
 
 def _distinct_chains(items: Sequence[Item]) -> list[Item]:
-    """Leaves out a chain that is only the outer part of one already shown."""
+    """Failed and slow calls first. Leaves out a chain that is only the outer part of one already shown."""
     shown: list[Item] = []
-    for item in items:
+    for item in sorted(
+        items, key=lambda item: (item.attribution != "signal", item.change in ("vanished", "multiplied"))
+    ):
         chain = item.call_chain
         if chain and not any(other.call_chain[-len(chain) :] == chain for other in shown):
             shown.append(item)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import datetime, timedelta
 from pathlib import Path
+from typing import Any
 
 import matplotlib
 from matplotlib.axes import Axes
@@ -22,7 +23,7 @@ from orca_pipeline.review.curves import Chart, Curve
 from orca_pipeline.review.dossier import Dossier
 from orca_pipeline.review.wording import SOURCES, detail, duration, figure, one_line, stretch, words
 
-_STYLE = {
+_STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # Telemetry stays text.
     "font.size": 8.5,
     "svg.fonttype": "none",
@@ -103,9 +104,9 @@ def _plot(axes: Axes, dossier: Dossier, period: Period, curve: Curve, others: li
         axes.axhline(item.baseline, color="#3f7d3a", linestyle=":", linewidth=1)
     axes.axvline(item.onset.timestamp(), color=_ONSET, linestyle="--", linewidth=1)
 
-    figures = [0, item.baseline or 0, *(value for value in curve.values if not math.isnan(value))]
-    reach = max(figures) - min(figures) or 1
-    axes.set_ylim(min(figures) - 0.04 * reach, max(figures) + (0.1 + 0.05 * min(len(others), len(_OTHERS))) * reach)
+    low, high = _range(curve, dossier.incident)
+    reach = high - low or 1
+    axes.set_ylim(low - 0.04 * reach, high + (0.1 + 0.05 * min(len(others), len(_OTHERS))) * reach)
     axes.yaxis.set_major_locator(MaxNLocator(3))
     axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: figure(value)))
     ticks = _ticks(period)
@@ -116,14 +117,11 @@ def _plot(axes: Axes, dossier: Dossier, period: Period, curve: Curve, others: li
     standing = words(item.layer) if is_own else words(item.attribution).upper()
     if item.attribution not in ("signal", "shared"):
         standing = f"EXCLUDED, {words(item.attribution)}"
+    about = f"{standing} · {item.signal}, {words(item.change)} · {item.id} · {detail(item)}".removesuffix(" · ")
     lines = (
-        (one_line(f"{item.service}: {item.pattern}", 68), "bold", colour),
-        (
-            one_line(f"{standing} · {item.signal}, {words(item.change)} · {item.id} {detail(item)}", 82),
-            "normal",
-            "#444",
-        ),
-        (one_line(f"{figure(item.baseline)} → {figure(item.observed)} {item.unit}", 82), "normal", "#444"),
+        (one_line(f"{item.service}: {item.pattern}", 66), "bold", colour),
+        (one_line(about, 78), "normal", "#444"),
+        (one_line(f"{figure(item.baseline)} → {figure(item.observed)} {item.unit}", 78), "normal", "#444"),
     )
     for number, (text, weight, ink) in enumerate(lines):
         axes.text(0, 1.27 - 0.11 * number, text, transform=axes.transAxes, weight=weight, color=ink)
@@ -131,6 +129,15 @@ def _plot(axes: Axes, dossier: Dossier, period: Period, curve: Curve, others: li
     axes.set_title("", y=1)
     axes.xaxis.set_label_coords(0, 0)
     axes.yaxis.set_label_coords(0, 0)
+
+
+def _range(curve: Curve, incident: Incident) -> tuple[float, float]:
+    """A burst after the incident, as when a queue drains, runs off the top and does not flatten the rest."""
+    bins = [(end, value) for end, value in zip(curve.edges[1:], curve.values, strict=True) if not math.isnan(value)]
+    figures = [0, curve.item.baseline or 0, curve.item.observed or 0]
+    until_the_end = max(figures + [value for end, value in bins if end <= incident.end])
+    figures += [value for _, value in bins]
+    return min(figures), min(max(figures), 2 * until_the_end or math.inf)
 
 
 def _seconds(period: Period) -> tuple[float, float]:

@@ -43,7 +43,7 @@ def words(name: str) -> str:
 def detail(item: Item) -> str:
     """What tells an item from others of the same pattern."""
     labels = ", ".join(f"{key}={value}" for key, value in item.labels.items())
-    return item.message or labels or (item.peer and f"calling {item.peer}")
+    return item.message or labels or (item.peer and f"other end: {item.peer}")
 
 
 def one_line(text: str, longest: int) -> str:
