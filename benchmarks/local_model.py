@@ -7,6 +7,7 @@ Usage: python benchmarks/local_model.py BASE_URL [MODEL]
 
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Literal
 
@@ -27,14 +28,22 @@ class Blame(Model):
     service: Literal["payment", "cart", "shipping"]
 
 
-def run(choice: ModelChoice, cache: Path, label: str) -> int:
+def question(service: str) -> str:
+    return f"{fenced(LOG_LINES[service])}\nWhich service failed?"
+
+
+def dictation(service: str) -> str:
+    """Within the reach of a tiny model, even where the server does not enforce the schema."""
+    return f'Repeat exactly: {{"service": "{service}"}}'
+
+
+def run(choice: ModelChoice, cache: Path, label: str, prompt: Callable[[str], str]) -> int:
     """Prints a row, and returns the number of accepted replies."""
     usage, errors = Usage(), []
     client = ModelClient(choice, cache, usage, concurrency=1)
-    for service, line in LOG_LINES.items():
-        prompt = f'{fenced(line)}\nReply with this JSON only: {{"service": "{service}"}}'
+    for service in LOG_LINES:
         try:
-            client.ask(SYSTEM, prompt, Blame)
+            client.ask(SYSTEM, prompt(service), Blame)
         except ModelError as error:
             errors.append(error)
     accepted = len(LOG_LINES) - len(errors)
@@ -49,11 +58,13 @@ def main(base_url: str, model: str = "local") -> None:
     print(f"| SDK | Run | Accepted of {len(LOG_LINES)} | Calls | Cached | Tokens in | Tokens out |\n{'|---' * 7}|")
     for provider in ("openai", "anthropic"):
         choice = ModelChoice(provider=provider, model=model, base_url=base_url, max_output_tokens=80)
-        with tempfile.TemporaryDirectory() as cache:
-            run(choice.model_copy(update={"max_output_tokens": 2}), Path(cache), "2-token limit")
-            if not run(choice, Path(cache), "first"):
-                sys.exit(f"no reply was accepted through the {provider} SDK")
-            run(choice, Path(cache), "again")
+        with tempfile.TemporaryDirectory() as folder:
+            cache = Path(folder)
+            run(choice.model_copy(update={"max_output_tokens": 2}), cache, "2-token limit", question)
+            accepted = run(choice, cache, "question", question) + run(choice, cache, "dictation", dictation)
+            run(choice, cache, "dictation again", dictation)
+        if not accepted:
+            sys.exit(f"no reply was accepted through the {provider} SDK")
 
 
 if __name__ == "__main__":
