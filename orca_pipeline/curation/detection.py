@@ -23,7 +23,7 @@ _LEAST_ODDS_RATIO = 3
 _LEAST_RATE_RATIO = 1.5
 _LONGEST_BURST = timedelta(minutes=10)
 _LEAD_UPS = (timedelta(minutes=4), timedelta(minutes=15))
-_SURELY_EARLIER = 4.0
+_SURELY = 4.0
 _NOVELTY_RISK = 0.01
 _NEEDED_DEVIANCE = 15
 _MOSTLY = 0.9
@@ -99,16 +99,23 @@ class Detection:
         odds = (self.hits + 0.1) / (self.exposed - self.hits + 0.1)
         usual_odds = self.usual_hits / (self.usual_exposed - self.usual_hits + 0.1)
         large = odds >= np.where(self.probes.is_rate, _LEAST_RATE_RATIO, _LEAST_ODDS_RATIO) * usual_odds
-        # A pattern's share also moves when all the rest of the traffic does, so its own pace must have changed too.
+        return np.asarray(large & (~self.probes.is_rate | self._pace_changed()))
+
+    def _pace_changed(self) -> Flags:
+        """A pattern's share also moves when the rest of the traffic does, so its own pace must have moved too."""
         baseline = self.timeline.baseline(self.timeline.episode_table, self.incident) or self.fault_free[0]
-        before = (
-            self.probes.streams.count(self.probes.hits, in_micros([baseline]))[:, 0] / baseline.length.total_seconds()
-        )
-        pace = self.probes.streams.count(self.probes.hits, in_micros(self.recorded)).sum(axis=1) / _seconds(
-            self.recorded
-        )
-        large &= (self.probes.kind != "rate_up") | (pace >= _LEAST_RATE_RATIO * before)
-        return np.asarray(large & ((self.probes.kind != "rate_down") | (pace * _LEAST_RATE_RATIO <= before)))
+        sides = [
+            (self.probes.streams.count(self.probes.hits, in_micros(periods)).sum(axis=1), _seconds(periods) * _MANY)
+            for periods in (self.recorded, [baseline])
+        ]
+
+        def outpaces(count: Ints, time: float, other_count: Ints, other_time: float) -> Flags:
+            is_faster = count / time >= _LEAST_RATE_RATIO * other_count / other_time
+            is_sure = statistics.surprise(count, time, other_count, other_time) >= _SURELY
+            return np.asarray(is_faster & (is_sure | (other_count == 0)))
+
+        falling = self.probes.kind == "rate_down"
+        return np.where(falling, outpaces(*sides[1], *sides[0]), outpaces(*sides[0], *sides[1]))
 
     @cached_property
     def _fault_free_windows(self) -> Ints:
@@ -169,7 +176,7 @@ class Detection:
         if not exposed or hits / exposed < (self.hits[index] / self.exposed[index] + self.usual_rate[index]) / 2:
             return False
         elsewhere = (self.usual_hits[index] - hits, self.usual_exposed[index] - exposed)
-        return bool(statistics.surprise(hits, exposed, *elsewhere) >= _SURELY_EARLIER)
+        return bool(statistics.surprise(hits, exposed, *elsewhere) >= _SURELY)
 
     def _record(
         self, index: int, attribution: Attribution, reason: str, strength: float, hits: Ints | None = None

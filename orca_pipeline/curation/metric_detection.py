@@ -6,6 +6,7 @@ thousands of series some would always pass a test that assumed otherwise.
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from functools import cached_property
 
 import numpy as np
 
@@ -26,6 +27,7 @@ _LEAST_REACH = 0.1
 _BLOCK_SIZES = (2, 3, 5, 10)
 _FEWEST_FAULT_FREE = 3
 _FEWEST_SIBLINGS = 5
+_FEWEST_STEPS, _STEADY_SHARE = 8, 0.8
 _NEIGHBOURS = 15
 _DAY_US = 86_400 * 10**6
 
@@ -79,6 +81,7 @@ class MetricDetection:
         shift = self._shift(self.during[len(self.during) // 3 :])
         strength = np.nan_to_num(np.where(shift > 0, shift / self.reach_up, -shift / self.reach_down))
         strength = np.fmax(strength, np.where(shift > 0, self._rise_against_siblings(shift), 0))
+        strength = np.fmax(strength, np.where(shift >= self.reach_up, self._climb / self.reach_up, 0))
         verdicts = [
             self._judge(row, float(shift[row]), float(strength[row]))
             for row in np.flatnonzero(strength >= CHANGED).tolist()
@@ -133,6 +136,14 @@ class MetricDetection:
                     rises[rows].max(), np.abs(np.sinh(self.centre[rows])) * self.unit[rows]
                 )
 
+    @cached_property
+    def _climb(self) -> Floats:
+        """All that a steadily rising series gained. A leak that is killed and starts again never stands very high."""
+        steps = np.diff(np.arcsinh(self.readings.values[:, self.during] / self.unit[:, None]), axis=1)
+        taken = np.isfinite(steps).sum(axis=1)
+        is_steady = (taken >= _FEWEST_STEPS) & ((steps > 0).sum(axis=1) >= _STEADY_SHARE * taken)
+        return np.where(is_steady, np.nansum(np.maximum(steps, 0), axis=1), 0)
+
     def _rise_against_siblings(self, shift: Floats) -> Floats:
         """A quiet series is noisy as a ratio, yet a rise far past any that its metric made anywhere is no noise."""
         rise = (np.sinh(self.centre + shift) - np.sinh(self.centre)) * self.unit
@@ -166,11 +177,10 @@ class MetricDetection:
 
     def _judge(self, row: int, shift: float, strength: float) -> SeriesVerdict:
         values = self.readings.values[row]
-        steps = np.diff(values[self.during][np.isfinite(values[self.during])])
         change: Change = "spiked" if shift > 0 else "collapsed"
         if shift > 0 and self.is_rate[row] and not np.nansum(values[self.fault_free]):
             change = "created"
-        elif shift > 0 and len(steps) >= 5 and np.mean(steps > 0) >= 0.75:
+        elif shift > 0 and self._climb[row] > 0:
             change = "ramping"
         before, after = self._neighbours()
         attribution: Attribution

@@ -39,7 +39,7 @@ class Probe(Model):
     anchor: Pattern | None = None
     """For `fewer` and `more`, the operation whose episodes are asked."""
     direct: bool = False
-    """Whether the anchor stands directly above the pattern."""
+    """Whether the anchor stands directly above the pattern. For a rate, whether nothing does."""
     linked: bool = False
     failure: Failure | None = None
     peer: str = ""
@@ -204,15 +204,23 @@ class ProbeBuilder:
                         )
 
     def _rates(self) -> Iterator[Probe]:
-        """Patterns with nothing above them to count against are counted against the traffic, or else the clock."""
+        """Patterns against the traffic, or else the clock. A fall is left to `_fewer` where something stands above."""
         requests = np.unique(self.episodes.request_time_us.cells.indices)
         traffic = requests if len(requests) else self.episodes.ticks
         streams = {False: self._stream(traffic), True: self._stream(traffic[self.has_logs[traffic]])}
         for pattern in self.episodes.counts.keys:
             never_seen = self._never_seen(pattern)
-            if never_seen or None in self.episodes.hosts[pattern] or pattern in self.episodes.linked:
-                for kind in ("rate_up",) if never_seen else ("rate_up", "rate_down"):
-                    hits = self._stream(self._rows(pattern))
-                    yield Probe(
-                        kind=kind, pattern=pattern, never_seen=never_seen, hits=hits, exposed=streams[pattern.is_log]
-                    )
+            stands_alone = None in self.episodes.hosts[pattern]
+            kinds: list[ProbeKind] = ["rate_up"]
+            if not never_seen and (stands_alone or pattern in self.episodes.linked):
+                kinds.append("rate_down")
+            for kind in kinds:
+                hits = self._stream(self._rows(pattern))
+                yield Probe(
+                    kind=kind,
+                    pattern=pattern,
+                    direct=stands_alone,
+                    never_seen=never_seen,
+                    hits=hits,
+                    exposed=streams[pattern.is_log],
+                )

@@ -1,48 +1,65 @@
 """Which of an incident's changes in traces and logs start something, and which are only passed on."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from functools import cache
 
 import numpy as np
 
 from orca_pipeline.curation.detection import Verdict
 from orca_pipeline.curation.episodes import Pattern
+from orca_pipeline.curation.probes import ProbeKind
 
 
-def find_sources(verdicts: Sequence[Verdict], calls: Sequence[tuple[Pattern, Pattern]]) -> set[Pattern]:
-    """The patterns that came or went with nothing in the same episodes to account for it.
+def find_sources(
+    verdicts: Sequence[Verdict], calls: Sequence[tuple[Pattern, Pattern]], clients: Collection[str]
+) -> set[tuple[Pattern, ProbeKind]]:
+    """The changes with nothing in the same episodes to account for it.
 
     A caller reacts to what its callees do, so a departure from habit is put down to any error, or to any departure
-    in a service further down. Additions inside a call that is itself new are put down to that call.
+    in a service further down. Additions inside a call that is itself new are put down to that call, and an
+    error above a delay is its timeout.
     """
     own = [verdict for verdict in verdicts if verdict.attribution in ("signal", "shared")]
     # With nothing sure to go on, the likeliest of the doubtful changes still hint at a suspect.
     own = own or [verdict for verdict in verdicts if verdict.attribution == "background"]
     failures = [each for each in own if each.probe.starts_failure]
+    # A client waits for the system, so its own time says nothing of it.
+    delays = [each for each in own if each.probe.kind == "slow" and (each.probe.peer or _place(each) not in clients)]
     multiplied = {each.probe.pattern for each in own if each.probe.kind in ("more", "rate_up")}
     departures = [
         each
         for each in own
         if (each.probe.kind == "fewer" and each.probe.direct)
         or (each.probe.kind == "more" and each.probe.anchor not in multiplied)
-        or (each.probe.kind == "rate_up" and not any(_is_anchored(other, each.probe.pattern) for other in own))
+        or (each.probe.kind == "rate_up" and each.probe.direct)
     ]
     callees: dict[str, set[str]] = defaultdict(set)
     for caller, callee in calls:
         callees[caller.service].add(callee.service)
 
+    @cache
+    def below(service: str) -> set[str]:
+        return {other for other in _reachable(service, callees) if service not in _reachable(other, callees)}
+
+    def is_a_timeout(failure: Verdict) -> bool:
+        return _coincides(failure, [each for each in delays if _place(each) in below(_place(failure))])
+
     def is_passed_on(verdict: Verdict) -> bool:
         service = _place(verdict)
-        below = {other for other in _reachable(service, callees) if service not in _reachable(other, callees)}
         errors = [each for each in failures if _place(each) != service or verdict.probe.kind == "fewer"]
-        deeper = [each for each in departures if _place(each) in below]
-        return any(np.isin(verdict.episodes, other.episodes).mean() >= 0.5 for other in errors + deeper)
+        deeper = [each for each in departures if _place(each) in below(service)]
+        return _coincides(verdict, errors + deeper)
 
-    return {each.probe.pattern for each in departures if not is_passed_on(each)}
+    return {
+        *((each.probe.pattern, each.probe.kind) for each in departures if not is_passed_on(each)),
+        *((each.probe.pattern, each.probe.kind) for each in failures if not is_a_timeout(each)),
+        *((each.probe.pattern, each.probe.kind) for each in delays),
+    }
 
 
-def _is_anchored(verdict: Verdict, pattern: Pattern) -> bool:
-    return verdict.probe.kind == "more" and verdict.probe.pattern == pattern
+def _coincides(verdict: Verdict, others: Sequence[Verdict]) -> bool:
+    return any(np.isin(verdict.episodes, other.episodes).mean() >= 0.5 for other in others)
 
 
 def _place(verdict: Verdict) -> str:

@@ -58,9 +58,10 @@ def _votes(item: Item, longest_delay: float) -> Iterator[tuple[str, str, float]]
     elif item.signal == "metric":
         yield item.service, "resource", 1.5
     elif item.change == "errors":
-        yield item.service, "errors", 1.5
+        # A call that fails with no failing span at its far end most often has not reached it.
+        yield item.peer or item.service, "errors", 1.5
         if item.peer:
-            yield item.peer, "errors", 1.2
+            yield item.service, "errors", 0.8
     elif item.change in ("slow", "slow_network"):
         size = (_delay(item) / longest_delay) ** 0.5 if longest_delay else 0
         if item.peer:

@@ -45,10 +45,13 @@ def build_items(signals: Signals, incident: Incident, *, logs: bool) -> list[Ite
             by_item[digest(probe.pattern, change_of(probe), probe.failure, probe.peer)[:12]].append(verdict)
     if not by_item:
         return []
-    sources = find_sources(verdicts, signals.index.calls)
-    ranked = sorted(
-        by_item.items(), key=lambda entry: (entry[1][0].probe.pattern not in sources, -entry[1][0].strength)
-    )
+    sources = find_sources(verdicts, signals.index.calls, signals.recording.system.clients)
+
+    def is_source(group: Sequence[Verdict]) -> bool:
+        probes = (each.probe for each in group if each.probe.kind != "error" or each.probe.starts_failure)
+        return any((probe.pattern, probe.kind) in sources for probe in probes)
+
+    ranked = sorted(by_item.items(), key=lambda entry: (not is_source(entry[1]), -entry[1][0].strength))
     own = [entry for entry in ranked if entry[1][0].attribution in ("signal", "shared")][:MOST_ITEMS]
     excluded = [entry for entry in ranked if entry[1][0].attribution not in ("signal", "shared")][:MOST_EXCLUDED]
     streams, bench = signals.probes.streams, signals.bench(incident)
@@ -58,10 +61,7 @@ def build_items(signals: Signals, incident: Incident, *, logs: bool) -> list[Ite
         bench.measure([(probe_query(verdict.probe).template, window) for verdict in firsts])
     if not logs:
         bench.traces([streams.trace_id(each) for verdict in firsts for each in verdict.episodes[:_SAMPLES]])
-    items = (
-        _build(signals, incident, item_id, group, group[0].probe.pattern in sources)
-        for item_id, group in own + excluded
-    )
+    items = (_build(signals, incident, item_id, group, is_source(group)) for item_id, group in own + excluded)
     return [item for item in items if item]
 
 
@@ -106,7 +106,7 @@ def _build(
         description=printable(_describe(probe, change)),
         onset=onset,
         strength=round(max(each.strength for each in group), 2),
-        at_source=probe.starts_failure if probe.kind == "error" else probe.kind == "slow" or is_source,
+        at_source=is_source,
         query_template=query.template,
         query=bind_window(query.template, window),
         window=window,
@@ -116,17 +116,20 @@ def _build(
         labels={"severity": pattern.severity} if pattern.severity else {},
         call_chain=chain,
         message=printable(probe.failure.message) if probe.failure else "",
-        peer=probe.peer or _peer(signals, probe),
+        peer=probe.peer or _peer(signals, incident, probe),
         samples=samples,
     )
 
 
-def _peer(signals: Signals, probe: Probe) -> str:
+def _peer(signals: Signals, incident: Incident, probe: Probe) -> str:
     """Who made a call that came more or less often, or who a failing call usually reaches."""
     service = probe.pattern.service
     if probe.anchor and probe.direct and probe.anchor.service != service:
         return probe.anchor.service
     callees = {callee.service for caller, callee in signals.index.calls if caller == probe.pattern}
+    if len(callees) > 1 and probe.starts_failure:
+        verdicts = signals.verdicts(incident)
+        callees &= {each.probe.pattern.service for each in verdicts if each.probe.kind == "fewer" and each.is_traced}
     return callees.pop() if probe.starts_failure and len(callees) == 1 and service not in callees else ""
 
 
