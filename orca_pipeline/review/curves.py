@@ -101,7 +101,9 @@ def _curve(connection: sql.Connection, dossier: Dossier, item: Item, edges: list
     bins = [Period(*pair) for pair in pairwise(edges)]
     # The bin is a column and not a constant, so DuckDB measures all bins in one pass.
     query = _PARAMETER.sub(lambda match: f"bins.bin_{match[1]}" if match[1] else match[0], item.query_template)
-    rows = ", ".join(f"({sql.literal(start)}, {sql.literal(end)})" for start, end in bins)
+    # A query includes its end, so a gauge's sample on an edge would count twice, and rise a bin too early.
+    short_by = timedelta(microseconds=1 if _is_gauge(connection, item) else 0)
+    rows = ", ".join(f"({sql.literal(start)}, {sql.literal(end - short_by)})" for start, end in bins)
     connection.execute(f"CREATE OR REPLACE TABLE bins AS FROM (VALUES {rows}) AS given(bin_start, bin_end)")
     measured = connection.execute(f"SELECT (SELECT observed FROM ({query})) FROM bins ORDER BY bin_start").fetchall()
     coverage = dossier.recording.info.coverage[_TABLE_OF[item.signal]]
@@ -112,6 +114,11 @@ def _curve(connection: sql.Connection, dossier: Dossier, item: Item, edges: list
         return figure if figure is not None and math.isfinite(figure) and covered >= _LEAST_COVERED else math.nan
 
     return Curve(item, edges, [value(figure, period) for (figure,), period in zip(measured, bins, strict=True)])
+
+
+def _is_gauge(connection: sql.Connection, item: Item) -> bool:
+    query = "SELECT 1 FROM metrics WHERE name = ? AND service = ? AND type = 'gauge' LIMIT 1"
+    return item.signal == "metric" and bool(connection.execute(query, [item.pattern, item.service]).fetchall())
 
 
 def _on_samples(connection: sql.Connection, item: Item, edges: list[datetime]) -> list[datetime]:

@@ -14,14 +14,15 @@ from orca_pipeline_tests.small_system import at, curate, incident, record
 
 # The last one starts between two metric samples.
 FAULTS = [incident("db_errors", 90, 110), incident("link_slow", 150, 170), incident("retries", 210.3, 230.3)]
+HOT = incident("hot_cpu", 260, 280)
 
 
 @pytest.fixture(scope="module")
 def dossiers(tmp_path_factory):
-    signals = record(tmp_path_factory.mktemp("curves"), FAULTS, hours=5, pause_s=10)
+    signals = record(tmp_path_factory.mktemp("curves"), [*FAULTS, HOT], hours=5, pause_s=10)
     return {
         each.fault: Dossier("small", signals.recording, (signals.telemetry,), each.id, curate(signals, each), (), ())
-        for each in FAULTS
+        for each in (*FAULTS, HOT)
     }
 
 
@@ -43,6 +44,16 @@ def test_a_counter_loses_no_step_at_the_edges_of_bins(dossiers):
     bins = zip(pairwise(curve.edges), curve.values, strict=True)
     usual = [value for pair, value in bins if curve.item.window.baseline.covers(Period(*pair))]
     assert sum(usual) / len(usual) == pytest.approx(curve.item.baseline, rel=0.1)
+
+
+def test_a_gauge_rises_in_no_bin_that_ends_by_its_first_high_sample(dossiers):
+    item, edges, values = measure_chart(dossiers["hot_cpu"]).curves[0]
+    middle = (item.baseline + item.observed) / 2
+    with dossiers["hot_cpu"].telemetry[0].connect() as connection:
+        query = "SELECT epoch(min(time)) FROM metrics WHERE name = ? AND service = ? AND value > ?"
+        [(first_high_s,)] = connection.execute(query, [item.pattern, item.service, middle]).fetchall()
+    before = [value for end, value in zip(edges[1:], values, strict=True) if end.timestamp() <= first_high_s]
+    assert max(before) < item.baseline + (middle - item.baseline) / 3 and max(values) > middle
 
 
 def test_a_gap_in_the_recording_is_left_blank(dossiers, tmp_path):
