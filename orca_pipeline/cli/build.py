@@ -91,7 +91,7 @@ def build(
     else:
         request = BuildRequest.afresh(shared.config, given)
 
-    from orca_pipeline.cli.progress import terminal_progress
+    from orca_pipeline.cli._progress import terminal_progress
 
     with terminal_progress() as progress:
         from orca_pipeline.assets.build import run_build

@@ -17,7 +17,7 @@ def review(
     incident: Annotated[str | None, typer.Option(metavar="ID", help="Only this incident: ID, or RECORDING/ID.")] = None,
 ) -> None:
     """Write a page of evidence for each incident, an index, and a PDF of the plots."""
-    from orca_pipeline.cli.progress import terminal_progress
+    from orca_pipeline.cli._progress import terminal_progress
     from orca_pipeline.publishing.revision import find_revision
     from orca_pipeline.review.writer import review_folder, write_review
 
