@@ -12,6 +12,7 @@ from orca_pipeline.errors import InputError
 from orca_pipeline.identity import file_name
 from orca_pipeline.model_settings import ENVIRONMENT_VARIABLES, ModelsTable, merge_models
 from orca_pipeline.tasks.harbor import DEFAULT_ORG
+from orca_pipeline.tasks.layout import Variant
 
 DEFAULT_FILE = Path("orca.toml")
 DEMO = "demo"
@@ -86,6 +87,8 @@ class Settings(Source):
     """The models that label and word. With none, rules do."""
     source_code: Path | None = None
     """The system's source folder. The model that writes rubrics is shown excerpts of it."""
+    variant: Annotated[Variant, BeforeValidator(lambda text: str(text).lower().replace("_", "-"))] = "telemetry"
+    """What agents are given: `telemetry`, `with-source` or `source-only`. The last two need `source_code`."""
 
     @property
     def source(self) -> Source | None:

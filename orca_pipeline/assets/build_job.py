@@ -25,6 +25,7 @@ class BuildConfig(SourceConfig):
     leaks: str | None = Field(default=None, description=described("leaks"))
     models: dict[str, Any] = Field(default={}, description="Keys of `[models]`, such as `model` and `max_calls`.")
     source_code: str | None = Field(default=None, description=described("source_code"))
+    variant: str | None = Field(default=None, description=described("variant"))
     flags: list[str] = Field(default=[], description="Flags to curate again, past the cache.")
 
 

@@ -52,7 +52,10 @@ def build(
         bool, typer.Option("--refresh-models", help="Ask models again; with --flag, about those flags only.")
     ] = False,
     source_code: Annotated[
-        Path | None, _option("--source-code", "DIR", "Show the model excerpts of the system's source.")
+        Path | None, _option("--source-code", "DIR", "The system's source, for the model and the variants.")
+    ] = None,
+    variant: Annotated[
+        str | None, _option("--variant", "NAME", "What agents get: telemetry, with-source or source-only.")
     ] = None,
 ) -> None:
     """Build a dataset revision, computing only what has changed.
@@ -74,6 +77,7 @@ def build(
     given = shared.flags(
         models={key: value for key, value in models.items() if value is not None} or None,
         source_code=source_code,
+        variant=variant,
         schedule=schedule,
         days=days,
         seed=seed,

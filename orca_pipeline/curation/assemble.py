@@ -16,6 +16,7 @@ from orca_pipeline.recording.events import Incident
 from orca_pipeline.telemetry.schema import TABLES
 
 _CHECKPOINT_MINUTES = (1, 2, 5, 10, 15, 30, 60, 120, 240, 480, 960)
+_FAINT = 0.05
 _PART_SHOWN = 0.2
 _SUSPECTS_EXPECTED = 3
 
@@ -40,9 +41,7 @@ def assemble_evidence(
     ]
     items, set_aside = override.correct(items)
     excluded += set_aside
-    items.sort(
-        key=lambda item: (item.attribution != "signal", LAYERS.index(item.layer), not item.at_source, -item.strength)
-    )
+    items.sort(key=_importance)
     symptoms = (*override.symptoms(incident), *(symptom for found in findings for symptom in found.symptoms))
     suspects = rank_suspects([*items, *excluded])
     accepted = any(_can_carry(item) for item in items)
@@ -72,6 +71,11 @@ def assemble_evidence(
         texts = {"description": rubric.description, "mechanism": rubric.mechanism, "described_by": "override"}
         return evidence.model_copy(update=texts | {"supplied_symptoms": supplied})
     return evidence
+
+
+def _importance(item: Item) -> tuple[object, ...]:
+    is_faint = item.contrast < _FAINT
+    return item.attribution != "signal", is_faint, LAYERS.index(item.layer), not item.at_source, -item.strength
 
 
 def _can_carry(item: Item) -> bool:

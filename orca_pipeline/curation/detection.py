@@ -25,7 +25,7 @@ _LONGEST_BURST = timedelta(minutes=10)
 _LEAD_UPS = (timedelta(minutes=4), timedelta(minutes=15))
 _SURELY = 4.0
 _NOVELTY_RISK = 0.01
-_NEEDED_DEVIANCE = 15
+_NEEDED_DEVIANCE, _NEGLIGIBLE_DEVIANCE = 15, 1
 _MOSTLY = 0.9
 _MOST_EPISODES_FOLLOWED = 300
 _MANY = 10**4
@@ -204,19 +204,25 @@ class Detection:
         if not rivals or not len(which):
             return
         group = self.timeline.entangled(self.incident)
-        needed = self._needed(which, [[member] for member in group], 1 + len(rivals))
+        loss = self._loss_without(which, [[member] for member in group], 1 + len(rivals))
+        # Where this incident adds nothing to the fit, less is needed to put a change down to a rival.
+        rivals_needed = loss[1:] >= np.where(loss[0] < _NEGLIGIBLE_DEVIANCE, _NEEDED_DEVIANCE / 3, _NEEDED_DEVIANCE)
         # Where the edges at hand leave it open, what the other faults did on other days may settle it.
-        needed_by_record = self._needed(which, self.timeline.repeats_apart_from(self.incident), 1)[0]
-        for row in np.flatnonzero(~needed[0]).tolist():
+        needed_by_record = (
+            self._loss_without(which, self.timeline.repeats_apart_from(self.incident), 1)[0] >= _NEEDED_DEVIANCE
+        )
+        for row in np.flatnonzero(loss[0] < _NEEDED_DEVIANCE).tolist():
             verdict = self.verdicts[int(which[row])]
-            if owners := [rival.id for rival, is_needed in zip(rivals, needed[1:, row], strict=True) if is_needed]:
+            if owners := [
+                rival.id for rival, is_needed in zip(rivals, rivals_needed[:, row], strict=True) if is_needed
+            ]:
                 verdict.attribution, verdict.reason = "other_incident", f"follows the edges of {', '.join(owners)}"
             elif not needed_by_record[row]:
                 verdict.attribution = "shared"
                 verdict.reason = f"the edges do not tell this incident from {', '.join(rival.id for rival in rivals)}"
 
-    def _needed(self, which: Ints, causes: Sequence[Sequence[Incident]], first: int) -> Flags:
-        """For each of the first causes (rows) and each probe, whether the others alone fit the hits much worse."""
+    def _loss_without(self, which: Ints, causes: Sequence[Sequence[Incident]], first: int) -> Floats:
+        """For each of the first causes (rows) and each probe, the deviance that is lost by leaving that cause out."""
         stretches = segments([incident for cause in causes for incident in cause])
         active = np.array(
             [[any(each.period.covers(stretch) for each in cause) for stretch in stretches] for cause in causes]
@@ -224,7 +230,7 @@ class Detection:
         counts = (*self.probes.count(which, in_micros(stretches)), self.usual_rate[which])
         fit = statistics.fit_causes(*counts, active)
         without = np.array([statistics.fit_causes(*counts, np.delete(active, cause, axis=0)) for cause in range(first)])
-        return np.asarray(2 * (fit - without) / self.dispersion[which] >= _NEEDED_DEVIANCE)
+        return np.asarray(2 * (fit - without) / self.dispersion[which])
 
     def _follow_errors_up(self) -> None:
         """An error that climbed to a caller belongs to whoever its deepest failing span belongs to."""

@@ -91,6 +91,12 @@ class Item(Model):
     samples: tuple[Sample, ...] = ()
 
     @property
+    def contrast(self) -> float:
+        """How stark the change is: 0 for none, 1 for all or nothing."""
+        figures = (abs(self.baseline or 0), abs(self.observed or 0))
+        return 1 - min(figures) / max(figures) if max(figures) else 0
+
+    @property
     def family(self) -> str:
         """A metric's name without its suffix."""
         return _HISTOGRAM_OR_COUNTER_SUFFIX.sub("", self.pattern)

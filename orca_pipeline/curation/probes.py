@@ -220,6 +220,7 @@ class ProbeBuilder:
                     kind=kind,
                     pattern=pattern,
                     direct=stands_alone,
+                    linked=pattern in self.episodes.linked,
                     never_seen=never_seen,
                     hits=hits,
                     exposed=streams[pattern.is_log],

@@ -31,8 +31,8 @@ def find_sources(
         each
         for each in own
         if (each.probe.kind == "fewer" and each.probe.direct)
-        or (each.probe.kind == "more" and each.probe.anchor not in multiplied)
-        or (each.probe.kind == "rate_up" and each.probe.direct)
+        or (each.probe.kind == "more" and each.probe.anchor not in multiplied and not each.probe.linked)
+        or (each.probe.kind == "rate_up" and each.probe.direct and not each.probe.linked)
     ]
     callees: dict[str, set[str]] = defaultdict(set)
     for caller, callee in calls:

@@ -46,12 +46,6 @@ def _delay(item: Item) -> float:
     return max((item.observed or 0) - (item.baseline or 0), 0) if item.change in ("slow", "slow_network") else 0
 
 
-def _contrast(item: Item) -> float:
-    """1 for all or nothing. An effect fades as it spreads, so the starkest change is the likeliest source."""
-    figures = (item.baseline or 0, item.observed or 0)
-    return 1 - min(figures) / max(figures) if max(figures) else 0
-
-
 def _votes(item: Item, longest_delay: float) -> Iterator[tuple[str, str, float]]:
     if not item.at_source:
         yield item.service, "passed on", 0.1
@@ -71,8 +65,9 @@ def _votes(item: Item, longest_delay: float) -> Iterator[tuple[str, str, float]]
         else:
             yield item.service, "slow", size
     else:
+        # An effect fades as it spreads, so the starkest change is the likeliest source.
         yield (
             item.peer or item.service,
             "more" if item.change in ("multiplied", "new", "raised") else "fewer",
-            _contrast(item),
+            item.contrast,
         )

@@ -17,6 +17,7 @@ _LOOSENESS = timedelta(minutes=1)
 _BASELINE = timedelta(hours=1)
 _AMPLE_BASELINE = timedelta(minutes=15)
 _SHORTEST_BASELINE = timedelta(minutes=5)
+_MOMENT = timedelta(milliseconds=1)
 _NEARBY = timedelta(hours=6)
 
 
@@ -71,7 +72,9 @@ class Timeline:
         stretches = self.fault_free(table)
         if not any(end <= incident.start for _, end in stretches):
             stretches = subtract(self.info.coverage[table], self.disturbed)
-        before = [Period(max(start, end - _BASELINE), end) for start, end in stretches if end <= incident.start]
+        # A query includes its end, and a sample taken at that very moment may already show the next fault.
+        ends = [(start, end - _MOMENT) for start, end in stretches if start + _MOMENT < end <= incident.start]
+        before = [Period(max(start, end + _MOMENT - _BASELINE), end) for start, end in ends]
         nearby = [stretch for stretch in before if incident.start - stretch.start <= _NEARBY]
         ample = [stretch for stretch in nearby if stretch.length >= _AMPLE_BASELINE]
         if before:

@@ -159,7 +159,8 @@ def _trace_samples(probe: Probe, traces: Sequence[dict[str, Span]]) -> tuple[tup
             samples.append(sample(span.time_us, span.trace_id, text))
             chain = chain or call_chain(trace, span)
     if probe.kind == "fewer":
-        chain = (f"{probe.pattern.service}:{probe.pattern.text}", *chain)
+        # The trace lacks the call, so the way to it is known only where the anchor stands right above it.
+        chain = (f"{probe.pattern.service}:{probe.pattern.text}", *(chain if probe.direct else ()))
     return tuple(samples), chain
 
 

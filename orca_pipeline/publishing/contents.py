@@ -44,6 +44,8 @@ class Part:
     splits: Mapping[Split, Period]
     provenance: Mapping[str, Any] = field(default_factory=dict)
     """Stage keys and digests, as plain JSON. They are recorded, but the revision's id does not depend on them."""
+    source: Mapping[str, str] = field(default_factory=dict)
+    """The source that agents are given, by path. `telemetry_digest` covers it too."""
 
 
 def describe_inputs(parts: Sequence[Part]) -> tuple[Input, ...]:

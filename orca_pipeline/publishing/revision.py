@@ -81,7 +81,9 @@ def write_revision(parts: Sequence[tuple[Part, Path]], revisions: Path, *, org: 
             _copy_tasks(group, source, unfinished)
             for split, data in described.splits.items():
                 if not (unfinished / data.path).exists():  # two recordings can have the same telemetry
-                    write_split_data(part.telemetry, data_period(part.splits, split), data.id, unfinished / data.path)
+                    write_split_data(
+                        part.telemetry, data_period(part.splits, split), data.id, unfinished / data.path, part.source
+                    )
         versions = {package: version(package) for package in ("orca-pipeline", "duckdb", "pyarrow")}
         Manifest(
             id=revision_id, org=org, inputs=inputs, versions=versions, digests=digests, counts=count(recordings)

@@ -111,11 +111,11 @@ def source_code(pipeline: Pipeline) -> SourceCode | None:
     """The source that the model for rubrics is shown, where both are set."""
     folder = pipeline.settings.source_code
     is_used = folder and pipeline.settings.models.resolved().for_stage(RUBRICS.name)
-    return _read_source(pipeline, str(folder)) if is_used else None
+    return read_source(pipeline, str(folder)) if is_used else None
 
 
 @looked_up_once
-def _read_source(_: Pipeline, folder: str) -> SourceCode:
+def read_source(_: Pipeline, folder: str) -> SourceCode:
     return SourceCode.read(Path(folder))
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from orca_pipeline.curation.evidence import Evidence
 from orca_pipeline.documents import Stored
+from orca_pipeline.errors import InputError
 from orca_pipeline.identity import digest
 from orca_pipeline.publishing.manifest import MANIFEST_FILE
 from orca_pipeline.publishing.revision import Part, Revision, write_revision
@@ -22,6 +23,7 @@ from orca_pipeline.tasks.rca.questions import Questions
 from orca_pipeline.tasks.rca.specs import Specs, plan_specs
 from orca_pipeline.tasks.rca.splits import split_periods
 from orca_pipeline.tasks.rca.writer import write_tasks
+from orca_pipeline.tasks.source import without_flag_state
 
 TASK_SPECS = Stage("task_specs", __name__, ("tasks.rca.specs", "curation.search"))
 ANSWERS = Stage("answers", __name__, ("tasks.rca.answers",))
@@ -52,7 +54,21 @@ def _evidence(rubrics: dict[str, Result]) -> dict[str, Evidence]:
 
 def _telemetry_digest(pipeline: Pipeline, name: str) -> str:
     is_raw = pipeline.settings.leaks == "keep"
-    return (recorded(pipeline, name) if is_raw else recordings.telemetry(pipeline, name).require()).digest
+    telemetry = (recorded(pipeline, name) if is_raw else recordings.telemetry(pipeline, name).require()).digest
+    return digest(telemetry, source) if (source := _source_for_agents(pipeline, name)) else telemetry
+
+
+@looked_up_once
+def _source_for_agents(pipeline: Pipeline, name: str) -> dict[str, str]:
+    variant, folder = pipeline.settings.variant, pipeline.settings.source_code
+    if variant == "telemetry":
+        return {}
+    if not folder:
+        raise InputError(f"the variant {variant} needs the system's source; give it with --source-code DIR")
+    files = without_flag_state(flags.read_source(pipeline, str(folder)).files, open_recording(pipeline, name).incidents)
+    if not files:
+        raise InputError("every file in it names an incident, so none can be given to agents", file=folder)
+    return files
 
 
 @looked_up_once
@@ -118,7 +134,17 @@ def harbor_tasks(pipeline: Pipeline, name: str) -> Step:
     def work(out: Path) -> None:
         recording = open_recording(pipeline, name)
         tasks, splits = read_answers(decided).tasks, split_periods(recording)
-        write_tasks(tasks, recording, _evidence(rubrics), telemetry, splits, out, salt=salt, org=org)
+        write_tasks(
+            tasks,
+            recording,
+            _evidence(rubrics),
+            telemetry,
+            splits,
+            out,
+            salt=salt,
+            org=org,
+            variant=pipeline.settings.variant,
+        )
 
     inputs = {
         "incident_run": recorded(pipeline, name).digest,
@@ -126,6 +152,7 @@ def harbor_tasks(pipeline: Pipeline, name: str) -> Step:
         "rubrics": _digest_of(rubrics),
         "answers": decided.digest,
         "org": org,
+        "variant": pipeline.settings.variant,
     }
     return replace(pipeline.step(HARBOR_TASKS, None, inputs, work), secret=salt)
 
@@ -145,6 +172,7 @@ def dataset_revision(pipeline: Pipeline) -> Step:
             rejected=decided.rejected,
             splits=split_periods(recording),
             provenance=_provenance(pipeline, name),
+            source=_source_for_agents(pipeline, name),
         )
 
     def work(out: Path) -> None:

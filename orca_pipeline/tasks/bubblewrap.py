@@ -5,6 +5,7 @@ Harbor's own Python, and imports nothing there but Harbor and the standard libra
 """
 
 import asyncio
+import json
 import shutil
 import tarfile
 import tempfile
@@ -15,7 +16,7 @@ from harbor.environments.base import BaseEnvironment, ExecResult
 from harbor.environments.capabilities import EnvironmentCapabilities
 
 from orca_pipeline.errors import RunError
-from orca_pipeline.tasks.layout import find_data
+from orca_pipeline.tasks.layout import SOURCE_FOLDER, SOURCE_MOUNT, TELEMETRY_MOUNT, VIEW_FILE, find_data
 from orca_pipeline.tasks.sandbox import Sandbox, find_python
 
 _LOG_FOLDERS = ("/logs/agent", "/logs/artifacts", "/logs/verifier")
@@ -64,7 +65,11 @@ class Bubblewrap(BaseEnvironment):  # type: ignore[misc]
         if definition.name == "tests":
             await self.upload_dir(definition, "/tests")
         else:
-            await self._cut_view(definition)
+            variant = json.loads((definition.parent / VIEW_FILE).read_bytes()).get("variant", "telemetry")
+            if variant != "source-only":
+                await self._cut_view(definition)
+            if variant != "telemetry":
+                sandbox.read_only[SOURCE_MOUNT] = find_data(definition.parent) / SOURCE_FOLDER
             sandbox.add_tool("sql", definition / "sql")
 
     async def _cut_view(self, definition: Path) -> None:
@@ -75,7 +80,7 @@ class Bubblewrap(BaseEnvironment):  # type: ignore[misc]
             view = stage.host_path("/app/view")
             if result.status or view.is_symlink():
                 raise RunError(f"the view was not cut: {result.stderr.strip()}")
-            self._sandbox.read_only["/app/telemetry"] = view.rename(self._sandbox.root / "view")
+            self._sandbox.read_only[TELEMETRY_MOUNT] = view.rename(self._sandbox.root / "view")
         finally:
             stage.remove()
 

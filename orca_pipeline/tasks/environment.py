@@ -11,10 +11,10 @@ from orca_pipeline.documents import Stored
 from orca_pipeline.identity import digest
 from orca_pipeline.periods import Instant, Period
 from orca_pipeline.tasks.harbor import Files
-from orca_pipeline.tasks.layout import VIEW_FILE
+from orca_pipeline.tasks.layout import SOURCE_FOLDER, SOURCE_MOUNT, VIEW_FILE, Variant
 from orca_pipeline.tasks.rca.task import Split
 
-TELEMETRY_MOUNT = "/app/telemetry"
+_COPY_VIEW = b"COPY --from=cut /view /app/telemetry\n"
 _DATA_REPOSITORY = "orca-pipeline-data"
 
 
@@ -25,6 +25,7 @@ class View(Stored):
     """The id of the split's data."""
     start: Instant
     end: Instant
+    variant: Variant = "telemetry"
 
     @property
     def period(self) -> Period:
@@ -46,13 +47,20 @@ def data_image(data: str) -> str:
     return f"{_DATA_REPOSITORY}:{data}"
 
 
-def data_dockerfile(data: str) -> bytes:
-    return _with_image("tasks/templates/data.Dockerfile", data)
+def data_dockerfile(data: str, *, has_source: bool = False) -> bytes:
+    source = f"COPY {SOURCE_FOLDER} /data/{SOURCE_FOLDER}\n" if has_source else ""
+    return _with_image("tasks/templates/data.Dockerfile", data) + source.encode()
+
+
+def _agent_dockerfile(view: View) -> bytes:
+    source = f"COPY --from=data /data/{SOURCE_FOLDER} {SOURCE_MOUNT}\n".encode()
+    copies = {"telemetry": _COPY_VIEW, "with-source": _COPY_VIEW + source, "source-only": source}
+    return _with_image("tasks/templates/agent.Dockerfile", view.data).replace(_COPY_VIEW, copies[view.variant])
 
 
 def agent_files(view: View) -> Files:
     return {
-        "environment/Dockerfile": _with_image("tasks/templates/agent.Dockerfile", view.data),
+        "environment/Dockerfile": _agent_dockerfile(view),
         VIEW_FILE: view.model_dump_json(indent=2).encode() + b"\n",
         "environment/cut.py": packaged("telemetry/cut.py"),
         "environment/sql": packaged("tasks/sql_command.py"),

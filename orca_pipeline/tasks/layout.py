@@ -3,11 +3,18 @@
 import json
 import re
 from pathlib import Path
+from typing import Literal
 
 from orca_pipeline.errors import InputError
 
 VIEW_FILE = "environment/view.json"
 TELEMETRY_FOLDER = "telemetry"
+SOURCE_FOLDER = "source"
+TELEMETRY_MOUNT = "/app/telemetry"
+SOURCE_MOUNT = "/app/source"
+
+Variant = Literal["telemetry", "with-source", "source-only"]
+"""What an agent is given."""
 
 
 def find_data(task: Path) -> Path:

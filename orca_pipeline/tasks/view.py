@@ -9,17 +9,19 @@ import duckdb
 
 from orca_pipeline.documents import read_text
 from orca_pipeline.errors import InputError
-from orca_pipeline.tasks.environment import TELEMETRY_MOUNT, View
-from orca_pipeline.tasks.layout import VIEW_FILE, find_data
+from orca_pipeline.identity import folder_digest
+from orca_pipeline.tasks.environment import View
+from orca_pipeline.tasks.layout import SOURCE_FOLDER, VIEW_FILE, find_data
 from orca_pipeline.telemetry.cut import cut
 from orca_pipeline.telemetry.schema import TABLES
 from orca_pipeline.telemetry.store import Telemetry
 
+_ANSWER_FILE = b"/app/findings.json"
 _VIEW_ENTRY = re.compile(rf"({'|'.join(TABLES)})(/\d{{4}}-\d\d-\d\dT\d\d\.parquet)?")
 
 
 def write_view(task: Path, out: Path) -> None:
-    """Writes `instruction.md` and `telemetry/`. An earlier view there is replaced, and nothing else is touched."""
+    """Writes `instruction.md`, `telemetry/` and any `source/`. It replaces an earlier view there, and nothing else."""
     data = find_data(task)
     view = View.load(task / VIEW_FILE)
     instruction = read_text(task / "instruction.md")
@@ -29,28 +31,35 @@ def write_view(task: Path, out: Path) -> None:
     if out.resolve().is_relative_to(data.parents[2]):
         raise InputError("lies inside a revision, which never changes; choose another folder", file=out)
     try:
-        _check_nothing_is_lost(out)
+        _check_nothing_is_lost(out, data / SOURCE_FOLDER)
         out.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=out, prefix=".view-") as name:
             unfinished = Path(name)
             # Copies, not links: what an agent does to its view must not reach the store.
-            cut(data, unfinished / "telemetry", view.start, view.end, place=shutil.copyfile)
+            if view.variant != "source-only":
+                cut(data, unfinished / "telemetry", view.start, view.end, place=shutil.copyfile)
+            if view.variant != "telemetry":
+                shutil.copytree(data / SOURCE_FOLDER, unfinished / SOURCE_FOLDER)
             (unfinished / "instruction.md").write_text(instruction, encoding="utf-8")
-            if (out / "telemetry").exists():
-                (out / "telemetry").rename(unfinished / "earlier")
-            for entry in ("instruction.md", "telemetry"):
-                (unfinished / entry).replace(out / entry)
+            written = sorted(unfinished.iterdir())
+            for folder in ("telemetry", SOURCE_FOLDER):
+                if (out / folder).exists():
+                    (out / folder).rename(unfinished / f"earlier-{folder}")
+            for entry in written:
+                entry.replace(out / entry.name)
     except OSError as error:
         raise InputError(error.strerror or str(error), file=out) from error
     except duckdb.Error as error:
         raise InputError(f"the telemetry cannot be cut ({error})", file=data) from error
 
 
-def _check_nothing_is_lost(out: Path) -> None:
-    instruction, telemetry = out / "instruction.md", out / "telemetry"
-    in_the_way = [path for path in (instruction, telemetry) if path.exists() or path.is_symlink()]
-    if instruction.is_file() and TELEMETRY_MOUNT.encode() in instruction.read_bytes() and telemetry.is_dir():
+def _check_nothing_is_lost(out: Path, own_source: Path) -> None:
+    instruction, telemetry, source = out / "instruction.md", out / "telemetry", out / SOURCE_FOLDER
+    in_the_way = [path for path in (instruction, telemetry, source) if path.exists() or path.is_symlink()]
+    if instruction.is_file() and _ANSWER_FILE in instruction.read_bytes() and not telemetry.is_file():
         below = sorted(telemetry.rglob("*"))
         in_the_way = [path for path in below if not _VIEW_ENTRY.fullmatch(path.relative_to(telemetry).as_posix())]
+        if source.exists() and not (source.is_dir() and folder_digest(source) == folder_digest(own_source)):
+            in_the_way.append(source)
     if in_the_way:
         raise InputError("is not part of an earlier view; move it, or choose another folder", file=in_the_way[0])

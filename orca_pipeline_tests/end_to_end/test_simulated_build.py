@@ -14,6 +14,7 @@ from orca_pipeline.publishing.revision import Revision
 from orca_pipeline.resources.instance import open_instance
 from orca_pipeline.stages.data_folder import DataFolder
 from orca_pipeline.tasks.grade import grade
+from orca_pipeline.tasks.view import write_view
 from orca_pipeline_tests.program import SALT, Program, sheet
 
 INCIDENTS = [
@@ -140,6 +141,30 @@ def test_an_override_makes_only_its_flag_stale_and_survives_a_recompute(program,
     ]
     assert evidence(changed)["overrides"] == [f"dropped item {entry['drop'][0]}"]
     assert program.build(*SMALL, "--config", config, "--flag", "paymentFailure")["revision"] == changed["revision"]
+
+
+@pytest.mark.parametrize(
+    ("variant", "folders"), [("with-source", {"source", "telemetry"}), ("source-only", {"source"})]
+)
+def test_a_variant_gives_the_source_without_the_flags_state(program, built, tmp_path, variant, folders):
+    flag = {"state": "ENABLED", "variants": {"on": True, "off": False}, "defaultVariant": "on"}
+    (source := tmp_path / "src").mkdir()
+    (source / "flags.json").write_text(json.dumps({"flags": {"paymentFailure": flag}}))
+    (source / "flags.yaml").write_text("paymentFailure:\n  defaultVariant: '100%'\n")
+    (source / "charge.js").write_text("if (flag('paymentFailure')) throw new Error()")
+    shutil.copyfile(program.folder / "day.json", source / "plan.json")
+    with_source = program.build(*SMALL, "--source-code", source, "--variant", variant)
+    revision = with_source["path"]
+    names = [{row["package_name"] for row in sheet(build, "tasks.csv")} for build in (with_source, built)]
+    assert names[0] == names[1]
+    for task in sorted((revision / "public" / "tasks").iterdir())[:2]:
+        write_view(task, out := tmp_path / "view")
+        assert {entry.name for entry in out.iterdir()} == {"instruction.md", *folders}
+        assert ("`sql`" in (out / "instruction.md").read_text()) == ("telemetry" in folders)
+        assert ("/app/telemetry" in (task / "environment" / "Dockerfile").read_text()) == ("telemetry" in folders)
+    assert {file.name for file in (out / "source").iterdir()} == {"flags.json", "flags.yaml", "charge.js"}
+    assert json.loads((out / "source" / "flags.json").read_text())["flags"]["paymentFailure"].keys() == {"variants"}
+    assert "100%" not in (out / "source" / "flags.yaml").read_text()
 
 
 def test_recording_one_flag_again_changes_only_the_tasks_that_involve_it(program, built):

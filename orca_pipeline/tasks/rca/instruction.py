@@ -5,7 +5,7 @@ from zoneinfo import ZoneInfo
 
 from orca_pipeline.grading.findings import KINDS
 from orca_pipeline.grading.scoring import ONSET_TOLERANCE
-from orca_pipeline.tasks.environment import TELEMETRY_MOUNT
+from orca_pipeline.tasks.layout import SOURCE_MOUNT, TELEMETRY_MOUNT, Variant
 from orca_pipeline.tasks.rca.rendering import line, template
 from orca_pipeline.tasks.rca.task import Spec
 from orca_pipeline.tasks.sql_command import DEFAULT_MAX_ROWS
@@ -17,7 +17,7 @@ _TABLES = {table: [(field.name, field.metadata[b"doc"].decode()) for field in SC
 _DAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 
 
-def render_instruction(spec: Spec) -> str:
+def render_instruction(spec: Spec, variant: Variant = "telemetry") -> str:
     local = spec.present.astimezone(ZoneInfo(spec.time_zone))
     clock = f"{local.hour % 12 or 12}:{local.minute:02} {'AM' if local.hour < 12 else 'PM'}"
     return template("instruction.md").render(
@@ -30,7 +30,8 @@ def render_instruction(spec: Spec) -> str:
         window_end=_utc(spec.window.end),
         view_start=_utc(spec.view.start),
         onset_tolerance=_minutes(ONSET_TOLERANCE // timedelta(minutes=1)),
-        telemetry=TELEMETRY_MOUNT,
+        telemetry=None if variant == "source-only" else TELEMETRY_MOUNT,
+        source=None if variant == "telemetry" else SOURCE_MOUNT,
         max_rows=DEFAULT_MAX_ROWS,
         tables=_TABLES,
         kinds=KINDS,

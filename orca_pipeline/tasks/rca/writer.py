@@ -15,6 +15,7 @@ from orca_pipeline.periods import Period, clip
 from orca_pipeline.recording.recording import Recording, Source
 from orca_pipeline.tasks import environment, harbor
 from orca_pipeline.tasks.harbor import DEFAULT_ORG, Files
+from orca_pipeline.tasks.layout import Variant
 from orca_pipeline.tasks.rca import key
 from orca_pipeline.tasks.rca.instruction import render_instruction
 from orca_pipeline.tasks.rca.rendering import utc
@@ -69,6 +70,7 @@ def write_tasks(
     *,
     salt: str,
     org: str = DEFAULT_ORG,
+    variant: Variant = "telemetry",
 ) -> TaskIndex:
     """Writes `{public,private,hidden}/tasks/<name>/` and the index into `out`, which must hold no tasks yet."""
     harbor.check_org(org)
@@ -83,9 +85,9 @@ def write_tasks(
     written = []
     # In order of name, so that the files' times say nothing about which tasks are controls.
     for name, task in sorted(named.items()):
-        view = environment.View(data=data[task.split], start=task.view.start, end=task.view.end)
-        told = {"instruction.md": render_instruction(task).encode(), **environment.agent_files(view)}
-        metadata = _told_metadata(task, recording.info.source)
+        view = environment.View(data=data[task.split], start=task.view.start, end=task.view.end, variant=variant)
+        told = {"instruction.md": render_instruction(task, variant).encode(), **environment.agent_files(view)}
+        metadata = _told_metadata(task, recording.info.source) | {"variant": variant}
         files = {
             **told,
             "task.toml": _config(package_name(org, name), metadata | _secret_metadata(task)),
