@@ -155,7 +155,7 @@ def test_a_variant_gives_the_source_without_the_flags_state(program, built, tmp_
     shutil.copyfile(program.folder / "day.json", source / "plan.json")
     with_source = program.build(*SMALL, "--source-code", source, "--variant", variant)
     revision = with_source["path"]
-    names = [{row["package_name"] for row in sheet(build, "tasks.csv")} for build in (with_source, built)]
+    names = [{row["package_name"] for row in sheet(build["path"], "tasks.csv")} for build in (with_source, built)]
     assert names[0] == names[1]
     for task in sorted((revision / "public" / "tasks").iterdir())[:2]:
         write_view(task, out := tmp_path / "view")
