@@ -47,3 +47,38 @@ def check(
         f"{file or 'The demo schedule'} is valid. Incidents: {len(incidents)}, flags: {len(flags)}, "
         f"days: {loaded.days}, from {loaded.start_date} in {loaded.time_zone}.",
     )
+
+
+@app.command()
+@command
+def generate(
+    shared: Shared,
+    days: Annotated[int, typer.Option(metavar="N", help="Its length.")] = 14,
+    seed: Annotated[
+        int | None, typer.Option(metavar="N", help="Anyone can repeat a known seed. Default: the data folder's secret.")
+    ] = None,
+    system: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The system's description. Default: the simulated shop's.")
+    ] = None,
+    time_zone: Annotated[str | None, typer.Option(metavar="ZONE", help="Default: America/New_York.")] = None,
+    start_date: Annotated[str | None, typer.Option(metavar="DATE", help="Day 1. Default: 2026-04-19.")] = None,
+) -> None:
+    """Print a new schedule as JSON, drawn from all of the system's faults."""
+    from orca_pipeline.documents import validate
+    from orca_pipeline.identity import seed_for
+    from orca_pipeline.recording.schedule import Schedule
+    from orca_pipeline.recording.schedule_generator import generate_schedule
+    from orca_pipeline.recording.simulated import shop_system
+    from orca_pipeline.recording.system import load_system
+
+    given = {"days": days, "time_zone": time_zone, "start_date": start_date, "schedule": []}
+    frame = validate(Schedule, given, "the command line")
+    catalogue = load_system(system) if system else shop_system()
+    if seed is None:
+        folder = shared.data_folder()
+        folder.create()
+        seed = seed_for(folder.salt(), "schedule")
+    schedule = generate_schedule(
+        catalogue, seed=seed, days=frame.days, time_zone=frame.time_zone, start_date=frame.start_date
+    )
+    typer.echo(schedule.model_dump_json(indent=2, exclude={"schedule": {"__all__": {"evaluation_note"}}}))
