@@ -103,7 +103,7 @@ def _build(
         change=change,
         attribution=verdict.attribution,
         attribution_reason=verdict.reason,
-        description=printable(_describe(probe, change)),
+        description=" ".join(printable(_describe(probe, change)).split()),
         onset=onset,
         strength=round(max(each.strength for each in group), 2),
         at_source=is_source,
