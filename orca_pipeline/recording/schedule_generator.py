@@ -211,7 +211,8 @@ def _back_to_back(faults: dict[str, Fault], chance: random.Random) -> list[_Sett
     settings, minute = [], 0
     for flag, fault in faults.items():
         shares = _percentages(fault)
-        ramp = [*shares[-2::-2][: _RAMP_STEPS - 1][::-1], shares[-1]] if len(shares) > 1 else []
+        stride = max(1, len(shares) // _RAMP_STEPS)
+        ramp = shares[::-stride][:_RAMP_STEPS][::-1] if len(shares) > 1 else []
         for value in ramp or [_strong_variant(fault, chance)]:
             settings.append(_Setting(minute, flag, value))
             minute += chance.randint(30, 45) if ramp else chance.randint(45, 75)

@@ -81,7 +81,7 @@ def test_a_deployment_ramps_a_fault_with_percentages():
     system = System(faults=faults)
     deployments = [one for one in scenarios(generate(1, system), system) if one[0].category == "deployment"]
     assert deployments
-    assert all([step.variant for step in one if step.fault == "a"] == ["10%", "100%"] for one in deployments)
+    assert all([step.variant for step in one if step.fault == "a"] == ["10%", "50%", "100%"] for one in deployments)
 
 
 def test_a_fault_of_the_early_days_is_no_less_likely_later():
