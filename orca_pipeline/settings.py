@@ -85,6 +85,8 @@ class Settings(Source):
     """The Harbor organization that tasks and datasets are named under."""
     models: ModelsTable = ModelsTable()
     """The models that label and word. With none, rules do."""
+    verifier_judge: bool = False
+    """Whether each task's verifier also asks the judge's model, for which it gets the network and the key."""
     source_code: Path | None = None
     """The system's source folder. The model that writes rubrics is shown excerpts of it."""
     variant: Annotated[Variant, BeforeValidator(lambda text: str(text).lower().replace("_", "-"))] = "telemetry"

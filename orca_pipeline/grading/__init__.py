@@ -1,1 +1,1 @@
-"""The offline verifier. These files are copied into every task, so: the standard library and relative imports only."""
+"""The verifier and the judge. These files are copied into tasks, so: the standard library and relative imports."""

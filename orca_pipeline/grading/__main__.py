@@ -3,10 +3,11 @@
 import argparse
 import contextlib
 import json
+import os
 from pathlib import Path
 
-from .findings import FINDINGS, REPORT, BadAnswerError, read_answer_file, read_claims
-from .scoring import Key, refuse, score
+from .findings import FINDINGS, REPORT, BadAnswerError, read_answer_file
+from .scoring import Key, grade_answers
 
 
 def main() -> None:
@@ -14,23 +15,29 @@ def main() -> None:
     parser.add_argument("--expected", type=Path, default=Path("/tests/expected.json"))
     parser.add_argument("--answers", type=Path, default=Path("/app"))
     parser.add_argument("--out", type=Path, default=Path("/logs/verifier"))
+    parser.add_argument("--judge", action="store_true", help="also ask the model that ORCA_JUDGE_* names")
     arguments = parser.parse_args()
 
     # A damaged key stops the program with no reward: that trial is unscored, which is not the same as 0.
     expected = json.loads(arguments.expected.read_bytes())
-    key = Key.from_json(expected)
-    try:
-        grade = score(read_claims(arguments.answers / FINDINGS), key)
-    except BadAnswerError as error:
-        grade = refuse(str(error))
+    grade = grade_answers(arguments.answers, Key.from_json(expected))
 
     arguments.out.mkdir(parents=True, exist_ok=True)
     for name in (FINDINGS, REPORT):
         with contextlib.suppress(BadAnswerError):
             (arguments.out / name).write_bytes(read_answer_file(arguments.answers / name))
     details = {"format_version": expected["format_version"], "mode": "offline"} | grade.details
-    for name, document in (("reward-details.json", details), ("reward.json", grade.rewards)):
-        (arguments.out / name).write_text(json.dumps(document, indent=2) + "\n", encoding="utf-8")
+    _write(arguments.out / "reward-details.json", details)
+    _write(arguments.out / "reward.json", grade.rewards)
+    if arguments.judge:
+        from .endpoint import judge_in_verifier  # Only a task that asks for the judge carries its files.
+
+        judged = judge_in_verifier(arguments.expected.parent, arguments.answers, os.environ)
+        _write(arguments.out / "reward-details.json", details | judged)
+
+
+def _write(file: Path, document: object) -> None:
+    file.write_text(json.dumps(document, indent=2) + "\n", encoding="utf-8")
 
 
 if __name__ == "__main__":

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime, timedelta
+from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-from .findings import Claim, plain_service
+from .findings import FINDINGS, BadAnswerError, Claim, plain_service, read_claims
 
 ONSET_TOLERANCE = timedelta(minutes=10)
 REWARD_KEYS = ("reward", "rca_accuracy", "hallucinate_any", "precision", "recall", "false_alarm")
@@ -56,6 +57,13 @@ class Grade(NamedTuple):
     rewards: dict[str, float]
     """Always has exactly `REWARD_KEYS`."""
     details: dict[str, Any]
+
+
+def grade_answers(answers: Path, key: Key) -> Grade:
+    try:
+        return score(read_claims(answers / FINDINGS), key)
+    except BadAnswerError as error:
+        return refuse(str(error))
 
 
 def refuse(reason: str) -> Grade:

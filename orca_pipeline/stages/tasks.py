@@ -130,6 +130,9 @@ def read_answers(result: Result) -> Answers:
 def harbor_tasks(pipeline: Pipeline, name: str) -> Step:
     decided, rubrics = answers(pipeline, name).require(), _rubrics(pipeline, name)
     telemetry, salt, org = _telemetry_digest(pipeline, name), pipeline.data.salt(), pipeline.settings.org
+    judge = pipeline.settings.models.resolved().for_stage("judge") if pipeline.settings.verifier_judge else None
+    if pipeline.settings.verifier_judge and judge is None:
+        raise InputError("needs a model: set `judge` under [models]", place="verifier_judge")
 
     def work(out: Path) -> None:
         recording = open_recording(pipeline, name)
@@ -144,6 +147,7 @@ def harbor_tasks(pipeline: Pipeline, name: str) -> Step:
             salt=salt,
             org=org,
             variant=pipeline.settings.variant,
+            judge=judge,
         )
 
     inputs = {
@@ -152,6 +156,7 @@ def harbor_tasks(pipeline: Pipeline, name: str) -> Step:
         "rubrics": _digest_of(rubrics),
         "answers": decided.digest,
         "org": org,
+        **({"judge": digest(judge)} if judge else {}),
         "variant": pipeline.settings.variant,
     }
     return replace(pipeline.step(HARBOR_TASKS, None, inputs, work), secret=salt)

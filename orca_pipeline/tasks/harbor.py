@@ -62,6 +62,8 @@ class Agent(Model):
 
 class Verifier(Model):
     timeout_sec: float = 120
+    env: dict[str, str] | None = None
+    """Harbor gives these to the verifier alone, and fills in `${NAME}` from its own environment."""
     # In the agent's own container, the agent could leave a reward behind or replace the interpreter.
     environment_mode: Literal["separate"] = "separate"
     environment: Environment = Environment(cpus=1, memory_mb=512, storage_mb=1024)

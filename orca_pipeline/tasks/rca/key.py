@@ -88,6 +88,13 @@ def answer_files(task: Task, evidence: Mapping[str, Evidence]) -> Files:
         "events": events(task),
         "current": task.present.isoformat(),
         **quiet_window(task),
+        "complaint": task.complaint,
+        "window": [utc(moment) for moment in task.window],
+        "rubrics": {
+            f"{file_name(step)}.json": cause.incident_ids[0]
+            for cause in task.causes
+            for step in cause.shown_incident_ids
+        },
     }
     return {
         "tests/expected.json": to_json(expected),

@@ -11,12 +11,13 @@ from orca_pipeline.curation.evidence import Evidence
 from orca_pipeline.documents import Model, Stored
 from orca_pipeline.errors import RunError
 from orca_pipeline.identity import digest
+from orca_pipeline.llm.config import ModelChoice
 from orca_pipeline.periods import Period, clip
 from orca_pipeline.recording.recording import Recording, Source
 from orca_pipeline.tasks import environment, harbor
 from orca_pipeline.tasks.harbor import DEFAULT_ORG, Files
 from orca_pipeline.tasks.layout import Variant
-from orca_pipeline.tasks.rca import key
+from orca_pipeline.tasks.rca import key, verifier
 from orca_pipeline.tasks.rca.instruction import render_instruction
 from orca_pipeline.tasks.rca.rendering import utc
 from orca_pipeline.tasks.rca.task import Split, Task
@@ -25,7 +26,6 @@ INDEX_FILE = "index.json"
 HIDDEN = "hidden"
 
 _ANSWERS = ("/app/findings.json", "/app/report.md")
-_GRADING = ("__init__.py", "__main__.py", "findings.py", "scoring.py")
 _TAGS = ("root cause analysis", "telemetry")
 
 
@@ -71,6 +71,7 @@ def write_tasks(
     salt: str,
     org: str = DEFAULT_ORG,
     variant: Variant = "telemetry",
+    judge: ModelChoice | None = None,
 ) -> TaskIndex:
     """Writes `{public,private,hidden}/tasks/<name>/` and the index into `out`, which must hold no tasks yet."""
     harbor.check_org(org)
@@ -90,9 +91,8 @@ def write_tasks(
         metadata = _told_metadata(task, recording.info.source) | {"variant": variant}
         files = {
             **told,
-            "task.toml": _config(package_name(org, name), metadata | _secret_metadata(task)),
-            **environment.verifier_files(environment.packaged("tasks/rca/templates/test.sh")),
-            **{f"tests/grading/{file}": environment.packaged(f"grading/{file}") for file in _GRADING},
+            "task.toml": _config(package_name(org, name), metadata | _secret_metadata(task), judge),
+            **verifier.program_files(judge),
             **key.answer_files(task, evidence),
         }
         hidden = _hidden_files(told, package_name(org, name, hidden=True), metadata) if task.split == "private" else {}
@@ -126,9 +126,11 @@ def _hidden_files(told: Files, package: str, metadata: dict[str, JsonValue]) -> 
     return {**told, "task.toml": _config(package, metadata), **environment.verifier_files(script)}
 
 
-def _config(package: str, metadata: dict[str, JsonValue]) -> bytes:
+def _config(package: str, metadata: dict[str, JsonValue], judge: ModelChoice | None = None) -> bytes:
     task = harbor.Package(name=package, description="Find the root cause of a reported problem.", keywords=_TAGS)
-    return harbor.to_toml(harbor.TaskConfig(artifacts=_ANSWERS, task=task, metadata=metadata))
+    return harbor.to_toml(
+        harbor.TaskConfig(artifacts=_ANSWERS, task=task, metadata=metadata, verifier=verifier.config(judge))
+    )
 
 
 def _told_metadata(task: Task, source: Source) -> dict[str, JsonValue]:

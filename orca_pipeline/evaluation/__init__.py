@@ -1,0 +1,1 @@
+"""What becomes of agents' trials: finding them in Harbor jobs, and judging them."""

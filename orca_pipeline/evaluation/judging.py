@@ -1,0 +1,175 @@
+"""Judges finished trials against a revision, and keeps each result outside the job."""
+
+import contextlib
+import hashlib
+import json
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pydantic import RootModel
+
+from orca_pipeline.documents import FORMAT_VERSION, Model, write_atomically
+from orca_pipeline.errors import InputError
+from orca_pipeline.evaluation.trials import Trial, trial_name
+from orca_pipeline.grading.case import Case
+from orca_pipeline.grading.findings import FINDINGS, REPORT, BadAnswerError, read_answer_file
+from orca_pipeline.grading.judge import Judge, Question, UnscoredError
+from orca_pipeline.grading.scoring import grade_answers
+from orca_pipeline.grading.verdict import Json
+from orca_pipeline.identity import digest
+from orca_pipeline.llm.client import BudgetError, ModelClient, ModelError
+from orca_pipeline.publishing.revision import Revision
+from orca_pipeline.tasks.environment import packaged
+from orca_pipeline.tasks.rca.writer import WrittenTask, package_name
+
+JUDGED_FOLDER = "judged"
+_RULES = ("case", "findings", "judge", "prompts", "scoring", "verdict")
+
+
+class Stamp(Model):
+    """The `trial` of a stored `reward-details.json`: what was judged, and against what."""
+
+    name: str
+    revision: str
+    task: str
+    """Its name in the revision. A hidden task has that of its private twin."""
+    hidden: bool
+    inputs_digest: str
+    """Of the task, the agent's files, the model and the judge's rules. A result is kept while this stays the same."""
+
+
+class Outcome(NamedTuple):
+    trial: str
+    rca_depth: float | None = None
+    error: str | None = None
+    """Why the trial is unscored."""
+    kept: bool = False
+    """An earlier run scored it."""
+
+
+def details_file(out: Path, trial: Path) -> Path:
+    return out / JUDGED_FOLDER / trial_name(trial) / "reward-details.json"
+
+
+class Judging:
+    def __init__(self, revision: Revision, client: ModelClient, out: Path, *, force: bool = False) -> None:
+        self._revision, self._client, self._out, self._force = revision, client, out, force
+        self._judge = Judge(client.choice.model, client.choice.effort, self._ask)
+        self._outage: str | None = None
+        self._tasks = {
+            package_name(revision.manifest.org, record.written.name, hidden=hidden): (record.written, hidden)
+            for record in revision.records
+            for hidden in (False, True)
+        }
+
+    def run(self, trials: Sequence[Path], concurrency: int) -> Iterator[Outcome]:
+        """In the order given. Each result is stored as soon as it is had."""
+        first: dict[str, Path] = {}
+        for folder in trials:
+            first.setdefault(trial_name(folder), folder)
+
+        def one(folder: Path) -> Outcome:
+            if (other := first[trial_name(folder)]) != folder:
+                return Outcome(trial_name(folder), error=f"{folder}: has the job and trial name of {other}")
+            return self._outcome(folder)
+
+        pool = ThreadPoolExecutor(concurrency)
+        try:
+            yield from pool.map(one, trials)
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+
+    def _outcome(self, folder: Path) -> Outcome:
+        name, file = trial_name(folder), details_file(self._out, folder)
+        try:
+            trial = Trial.read(folder)
+            task, hidden = self._task_of(trial)
+            tests = self._revision.path / task.path / "tests"
+            case = _read_case(tests)
+        except InputError as error:
+            details = self._judge.unscored(str(error))
+        else:
+            model = self._client.choice.model_dump(include={"provider", "model", "base_url", "effort"})
+            inputs = digest(task.digest, _answer_digests(trial.answers), model, _rules_digest())
+            stamp = Stamp(name=name, revision=self._revision.id, task=task.name, hidden=hidden, inputs_digest=inputs)
+            if not self._force and (depth := _earlier_depth(file, stamp)) is not None:
+                return Outcome(name, depth, kept=True)
+            grade = grade_answers(trial.answers, case.key)
+            details = {"trial": stamp.model_dump(), "rewards": grade.rewards, **grade.details}
+            details |= self._judge.assess(case, trial.answers)
+        write_atomically(file, json.dumps({"format_version": FORMAT_VERSION} | details, indent=2) + "\n")
+        return Outcome(name, details.get("rollups", {}).get("rca_depth"), details.get("error"))
+
+    def _task_of(self, trial: Trial) -> tuple[WrittenTask, bool]:
+        if trial.task_name not in self._tasks:
+            raise InputError(f"the task {trial.task_name!r} is not in revision {self._revision.id}")
+        task, hidden = self._tasks[trial.task_name]
+        # A task keeps its name from one revision to the next, though its answer may change.
+        if trial.task_digest not in (None, task.hidden_digest if hidden else task.digest):
+            raise InputError(f"it ran another version of {trial.task_name} than revision {self._revision.id} has")
+        if not trial.verified:
+            raise InputError(f"its verifier did not finish ({trial.exception_type or 'no cause recorded'!r})")
+        if not trial.answers.is_dir():
+            raise InputError("its verifier/ folder is missing")
+        return task, hidden
+
+    def _ask(self, question: Question) -> Json:
+        if self._outage:
+            raise UnscoredError(self._outage)
+        reply_type, check = _reply_type(json.dumps(question.schema)), _on_root(question.check)
+        try:
+            return self._client.ask(question.system, question.prompt, reply_type, check).root
+        except BudgetError as error:
+            raise UnscoredError(str(error)) from error
+        except ModelError as error:
+            if type(error) is not ModelError:  # The client's subclass is for what every other request would meet too.
+                self._outage = str(error)
+            raise UnscoredError(str(error)) from error
+
+
+def _on_root(check: Callable[[object], None]) -> Callable[[RootModel[Json]], None]:
+    return lambda reply: check(reply.root)
+
+
+@cache
+def _reply_type(schema: str) -> type[RootModel[Json]]:
+    """The client wants a pydantic type. The schema is declared in `grading`, which cannot use pydantic."""
+
+    class Verdict(RootModel[Json]):
+        @classmethod
+        def model_json_schema(cls, *_: Any, **__: Any) -> Json:
+            return dict(json.loads(schema))
+
+    return Verdict
+
+
+@cache
+def _rules_digest() -> str:
+    return digest([packaged(f"grading/{module}.py").decode() for module in _RULES])
+
+
+def _read_case(tests: Path) -> Case:
+    try:
+        return Case.read(tests)
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise InputError(f"the task's key cannot be read ({error!r}); build the revision again", file=tests) from error
+
+
+def _answer_digests(answers: Path) -> dict[str, str]:
+    digests = {}
+    for name in (FINDINGS, REPORT):
+        with contextlib.suppress(BadAnswerError):
+            digests[name] = hashlib.sha256(read_answer_file(answers / name)).hexdigest()
+    return digests
+
+
+def _earlier_depth(file: Path, stamp: Stamp) -> float | None:
+    """None where the result is missing, damaged, unscored or out of date."""
+    with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
+        details = json.loads(file.read_bytes())
+        if details["format_version"] == FORMAT_VERSION and details["trial"] == stamp.model_dump():
+            return float(details["rollups"]["rca_depth"])
+    return None
