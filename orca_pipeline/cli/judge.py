@@ -100,7 +100,7 @@ def _with_flags(table: "ModelsTable", flags: dict[str, Any]) -> "ModelSettings":
     from orca_pipeline.llm.config import STAGES, StageChoice
     from orca_pipeline.model_settings import RULES, ModelsTable, merge_models
 
-    values = table.model_dump(exclude=set(STAGES), exclude_none=True)
+    values = table.model_dump(exclude=set[str](STAGES), exclude_none=True)
     if isinstance(table.judge, StageChoice):
         values = merge_models(values, table.judge.model_dump(exclude_none=True))
     elif table.judge == RULES:
