@@ -6,13 +6,18 @@ import shutil
 import subprocess
 import sys
 import tomllib
+from datetime import datetime, timedelta
 from pathlib import Path
 
 import pytest
 
 from orca_pipeline.grading.scoring import REWARD_KEYS
+from orca_pipeline.publishing.revision import Revision
 from orca_pipeline.tasks.harbor import read_files, task_digest
+from orca_pipeline_tests.model_server import ModelServer
+from orca_pipeline_tests.program import Program
 from orca_pipeline_tests.small_revision import at, folder_of
+from orca_pipeline_tests.stand_in_judge import verdict
 
 AGENTS = "orca_pipeline_tests.tasks.scripted_agent"
 
@@ -25,7 +30,7 @@ def harbor():
     return Path(program).resolve()
 
 
-def run(harbor, tasks, agent, jobs):
+def run(harbor, tasks, agent, jobs, only=()):
     """Each trial's folder and rewards, by package name."""
     variables = {
         "PYTHONPATH": str(Path(__file__).parents[2]),
@@ -35,6 +40,7 @@ def run(harbor, tasks, agent, jobs):
     }
     command = [harbor, "run", "-p", tasks, "-a", agent, "-o", jobs, "-y", "-q"]
     command += ["-e", "orca_pipeline.tasks.bubblewrap:Bubblewrap", "--ek", f"python={sys.executable}"]
+    command += [option for name in only for option in ("-i", name)]
     finished = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True, timeout=600)
     assert finished.returncode == 0, finished.stdout + finished.stderr
     trials = {}
@@ -50,16 +56,56 @@ def listed(dataset):
     return {task["name"]: task["digest"] for task in tomllib.loads((dataset / "dataset.toml").read_text())["tasks"]}
 
 
-@pytest.mark.parametrize(
-    ("agent", "split", "reward"),
-    [("oracle", "public", 1), ("nop", "private", 0), (f"{AGENTS}:RewardWriter", "public", 0)],
-)
-def test_only_an_answer_earns_a_reward(harbor, small_revision, tmp_path, agent, split, reward):
-    trials = run(harbor, small_revision.path / split / "tasks", agent, tmp_path)
-    assert trials.keys() == listed(small_revision.path / split).keys()
-    for folder, rewards in trials.values():
+@pytest.fixture(scope="module")
+def built(tmp_path_factory):
+    """A revision that `build` made from a day of the simulated shop."""
+    program = Program(tmp_path_factory.mktemp("shop"))
+    incidents = [("paymentFailure", "100%", "10:00", "10:50"), ("productCatalogFailure", "on", "17:00", "17:50")]
+    return Revision.open(program.build("--schedule", program.schedule("day", *incidents), "--load", "0.2")["path"])
+
+
+def sample(revision, incidents, controls):
+    """Public tasks by package name. Names are hashes, so the first few are of all sorts."""
+    public = {record.written.name: record.task for record in revision.records if record.task.split == "public"}
+    names = [name for name in sorted(public) if not public[name].is_control][:incidents]
+    names += [name for name in sorted(public) if public[name].is_control][:controls]
+    assert len(names) == incidents + controls
+    return {f"orca-pipeline/{name}": public[name] for name in names}
+
+
+def run_sample(harbor, revision, tasks, agent, jobs):
+    trials = run(harbor, revision.path / "public/tasks", agent, jobs, [name.partition("/")[2] for name in tasks])
+    assert trials.keys() == tasks.keys()
+    return trials
+
+
+def judge(revision, jobs, folder):
+    with ModelServer(verdict) as server:
+        model = ("--model", "stand-in", "--base-url", server.base_url("openai"))
+        return Program(folder).json("judge", "-jd", jobs, "--dataset", revision.path, *model)
+
+
+@pytest.mark.parametrize(("agent", "reward"), [("oracle", 1), ("nop", 0)])
+def test_twenty_built_tasks_reward_only_an_answer(harbor, built, tmp_path, agent, reward):
+    digests = listed(built.path / "public")
+    for name, (folder, rewards) in run_sample(harbor, built, sample(built, 15, 5), agent, tmp_path / "jobs").items():
         assert (rewards["reward"], set(rewards)) == (reward, set(REWARD_KEYS))
-        assert (folder / "verifier/report.md").exists() == (agent == "oracle")
+        assert json.loads((folder / "lock.json").read_text())["task"]["digest"] == digests[name]
+    judged = judge(built, tmp_path / "jobs", tmp_path)
+    assert (judged["scored"], judged["mean_rca_depth"]) == (20, 3 * reward)
+
+
+def test_an_agent_queries_built_telemetry_up_to_its_present(harbor, built, tmp_path):
+    tasks = sample(built, 2, 1)
+    for name, (folder, _) in run_sample(harbor, built, tasks, f"{AGENTS}:ScriptedAgent", tmp_path).items():
+        last_span = datetime.fromisoformat(json.loads((folder / "agent/seen.json").read_text())["last_span"])
+        assert timedelta(0) <= tasks[name].present - last_span < timedelta(minutes=10)
+        assert "causes" in json.loads((folder / "verifier/findings.json").read_text())
+
+
+def test_an_agent_cannot_plant_a_reward(harbor, small_revision, tmp_path):
+    trials = run(harbor, small_revision.path / "private/tasks", f"{AGENTS}:RewardWriter", tmp_path)
+    assert [rewards for _, rewards in trials.values()] == [dict.fromkeys(REWARD_KEYS, 0)] * 2
 
 
 def test_an_agent_has_its_view_and_nothing_more(harbor, small_revision, tmp_path):
@@ -77,8 +123,11 @@ def test_an_agent_has_its_view_and_nothing_more(harbor, small_revision, tmp_path
 
 def test_a_hidden_task_keeps_the_answer_and_gives_no_reward(harbor, small_revision, tmp_path):
     task = folder_of(small_revision, "cart-1_ttd15m", hidden=True)
-    [(folder, rewards)] = run(harbor, task, f"{AGENTS}:ScriptedAgent", tmp_path).values()
+    [(folder, rewards)] = run(harbor, task, f"{AGENTS}:ScriptedAgent", tmp_path / "jobs").values()
     assert rewards == {}
+    judged = tmp_path / judge(small_revision, tmp_path / "jobs", tmp_path)["path"]
+    details = json.loads((judged / folder.relative_to(tmp_path / "jobs") / "reward-details.json").read_text())
+    assert (details["rewards"]["reward"], details["mode"]) == (1, "empty_report")
     assert json.loads((folder / "verifier/findings.json").read_text())["causes"][0]["service"] == "cart"
 
 
