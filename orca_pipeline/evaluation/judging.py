@@ -20,7 +20,7 @@ from orca_pipeline.grading.judge import Judge, Question, UnscoredError
 from orca_pipeline.grading.scoring import grade_answers
 from orca_pipeline.grading.verdict import Json
 from orca_pipeline.identity import digest
-from orca_pipeline.llm.client import BudgetError, ModelClient, ModelError
+from orca_pipeline.llm.client import BudgetError, EndpointError, ModelClient, ModelError
 from orca_pipeline.publishing.revision import Revision
 from orca_pipeline.tasks.environment import packaged
 from orca_pipeline.tasks.rca.writer import WrittenTask, package_name
@@ -125,7 +125,7 @@ class Judging:
         except BudgetError as error:
             raise UnscoredError(str(error)) from error
         except ModelError as error:
-            if type(error) is not ModelError:  # The client's subclass is for what every other request would meet too.
+            if isinstance(error, EndpointError):
                 self._outage = str(error)
             raise UnscoredError(str(error)) from error
 

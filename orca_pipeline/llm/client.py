@@ -41,7 +41,7 @@ class BudgetError(RunError):
     """The run has sent all the requests that it may."""
 
 
-class _EndpointError(ModelError):
+class EndpointError(ModelError):
     """A failure that any other request to the endpoint would meet too."""
 
 
@@ -148,7 +148,7 @@ class ModelClient:
             for _ in range(1 + MAX_CORRECTIONS):
                 try:
                     text = self._complete(system, prompt + correction, reply_type, halts)
-                except _EndpointError as error:
+                except EndpointError as error:
                     halts.append(str(error))
                     raise
                 try:
@@ -194,7 +194,7 @@ class ModelClient:
                 wait_s = backoff_s if outcome.wait_s is None else outcome.wait_s
                 if wait_s > MAX_WAIT_S:
                     cause = f"{outcome.cause}; it asks to wait {wait_s:.0f} s, past the limit of {MAX_WAIT_S} s"
-                    raise _EndpointError(self._named(cause))
+                    raise EndpointError(self._named(cause))
                 if attempt < MAX_ATTEMPTS:
                     sleep(wait_s)
                 failure = outcome
@@ -214,7 +214,7 @@ class ModelClient:
         return completion.text
 
     def _error(self, failure: Failure, ending: str = "") -> ModelError:
-        return (_EndpointError if failure.affects_all else ModelError)(self._named(failure.cause + ending))
+        return (EndpointError if failure.affects_all else ModelError)(self._named(failure.cause + ending))
 
     def _named(self, cause: str) -> str:
         return self._endpoint.without_key(f"{self.choice.model} at {self._endpoint.url}: {cause}")
