@@ -71,7 +71,7 @@ def generate(
     from orca_pipeline.recording.simulated import shop_system
     from orca_pipeline.recording.system import load_system
 
-    given = {"days": days, "time_zone": time_zone, "start_date": start_date, "schedule": []}
+    given: dict[str, object] = {"days": days, "time_zone": time_zone, "start_date": start_date, "schedule": []}
     frame = validate(Schedule, given, "the command line")
     catalogue = load_system(system) if system else shop_system()
     if seed is None:
