@@ -1,0 +1,160 @@
+"""A revision's tasks as they lie on disk. What is audited is each folder that is there, listed or not."""
+
+import json
+import re
+import tomllib
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from orca_pipeline.errors import InputError, RunError
+from orca_pipeline.grading.scoring import Key
+from orca_pipeline.identity import file_name
+from orca_pipeline.periods import Period
+from orca_pipeline.publishing.contents import DATASETS
+from orca_pipeline.publishing.revision import Revision
+from orca_pipeline.recording.recording import Recording
+from orca_pipeline.tasks import harbor
+from orca_pipeline.tasks.environment import View
+from orca_pipeline.tasks.layout import TELEMETRY_FOLDER, VIEW_FILE
+from orca_pipeline.tasks.rca.key import EVIDENCE_FILE, ShownEvidence
+from orca_pipeline.tasks.rca.writer import HIDDEN
+
+Failures = Iterator[tuple[str, str]]
+"""Each is a path within the revision, and what is wrong there."""
+
+_MOMENT = r"(\d{4}-\d\d-\d\d \d\d:\d\d:\d\d)\s+UTC"
+_PRESENT = re.compile(rf"It is (\d+):(\d\d) ([AP])M on (\w+) .*?\({_MOMENT}\)")
+_WINDOW = re.compile(rf"from\s+{_MOMENT}\s+to\s+{_MOMENT}")
+_LOOK_BACK = re.compile(rf"from\s+{_MOMENT}\s+until\s+now")
+_QUOTED = re.compile(r"^> (.+)$", re.MULTILINE)
+
+
+class Prompt(NamedTuple):
+    """What an instruction says that differs from task to task."""
+
+    complaint: str
+    reported: str
+    present: datetime
+    local_hour: float
+    weekday: str
+    window: Period
+    view_start: datetime | None
+
+
+def read_prompt(instruction: str) -> Prompt:
+    quoted, unquoted = _QUOTED.findall(instruction), _QUOTED.sub("", instruction)
+    now, window, look_back = (pattern.search(unquoted) for pattern in (_PRESENT, _WINDOW, _LOOK_BACK))
+    if not (now and window and quoted):
+        raise ValueError("instruction.md does not state a complaint, the present and a window")
+    return Prompt(
+        complaint=quoted[0],
+        reported=" ".join(quoted[1:]),
+        present=_utc(now[5]),
+        local_hour=int(now[1]) % 12 + 12 * (now[3] == "P") + int(now[2]) / 60,
+        weekday=now[4],
+        window=Period(_utc(window[1]), _utc(window[2])),
+        view_start=_utc(look_back[1]) if look_back else None,
+    )
+
+
+def _utc(text: str) -> datetime:
+    return datetime.fromisoformat(text).replace(tzinfo=UTC)
+
+
+@dataclass(frozen=True, eq=False)
+class TaskFolder:
+    """A property raises where its file is missing or damaged; `each` turns that into the task's failure."""
+
+    revision: Path
+    dataset: str
+    name: str
+    recording: str
+    """The folder in `recordings/`, or '' for a task that `tasks.jsonl` does not list."""
+    files: harbor.Files
+
+    @property
+    def path(self) -> str:
+        return f"{self.dataset}/tasks/{self.name}"
+
+    def read(self, name: str) -> bytes:
+        if name not in self.files:
+            raise ValueError(f"{name} is missing")
+        return self.files[name]
+
+    @cached_property
+    def config(self) -> dict[str, Any]:
+        return tomllib.loads(self.read("task.toml").decode())
+
+    @cached_property
+    def prompt(self) -> Prompt:
+        return read_prompt(self.read("instruction.md").decode())
+
+    @cached_property
+    def key(self) -> Key:
+        return Key.from_json(json.loads(self.read("tests/expected.json")))
+
+    @cached_property
+    def evidence(self) -> ShownEvidence:
+        return ShownEvidence.model_validate_json(self.read(EVIDENCE_FILE))
+
+    @cached_property
+    def view(self) -> View:
+        return View.model_validate_json(self.read(VIEW_FILE))
+
+    @cached_property
+    def data(self) -> Path:
+        """The telemetry that its view is cut from."""
+        for split in ("private", "public"):
+            if (folder := self.revision / TELEMETRY_FOLDER / split / self.view.data).is_dir():
+                return folder
+        raise ValueError(f"the revision does not hold the telemetry that {VIEW_FILE} names")
+
+    @property
+    def told(self) -> harbor.Files:
+        """The files that reach the agent, or that its container is built from."""
+        return {name: text for name, text in self.files.items() if name.startswith(("instruction.md", "environment/"))}
+
+
+@dataclass(frozen=True)
+class Contents:
+    revision: Revision
+    tasks: tuple[TaskFolder, ...]
+    recordings: dict[str, Recording]
+    """By their folders' names."""
+
+    @property
+    def answered(self) -> list[TaskFolder]:
+        return [task for task in self.tasks if task.dataset != HIDDEN]
+
+    def recordings_of(self, task: TaskFolder) -> list[Recording]:
+        """Its own, or all where that is not known."""
+        own = self.recordings.get(task.recording)
+        return [own] if own else list(self.recordings.values())
+
+
+def read_contents(revision: Revision) -> Contents:
+    recording_of = {record.written.name: file_name(record.task.recording) for record in revision.records}
+    shared: dict[bytes, bytes] = {}  # Most files are the same in every task, so memory holds each once.
+    tasks = []
+    for dataset in DATASETS:
+        for folder in sorted((revision.path / dataset / "tasks").glob("*/")):
+            files = {name: shared.setdefault(text, text) for name, text in harbor.read_files(folder).items()}
+            tasks.append(TaskFolder(revision.path, dataset, folder.name, recording_of.get(folder.name, ""), files))
+    recordings = {folder.name: Recording(folder) for folder in sorted(revision.path.glob("recordings/*/"))}
+    if tasks and not recordings:
+        raise InputError("the revision is damaged: it describes no recording", file=revision.path / "recordings")
+    return Contents(revision, tuple(tasks), recordings)
+
+
+def each(tasks: Iterable[TaskFolder], examine: Callable[[TaskFolder], Iterable[str]]) -> Failures:
+    """What `examine` finds in each task. A task that cannot be examined fails."""
+    for task in tasks:
+        try:
+            yield from ((task.path, reason) for reason in examine(task))
+        except (ValueError, LookupError, TypeError, InputError, RunError) as error:
+            said = " ".join(str(error).replace(f"{task.revision}/", "").split())[:200]
+            yield task.path, f"cannot be examined: {said}"

@@ -1,0 +1,112 @@
+"""What an audit checks, and what it reports."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+from orca_pipeline.documents import Model, Stored
+
+CheckName = Literal[
+    "oracle_passes", "missing_file_fails", "no_incident_fails", "blaming_everything_fails", "no_flag_in_view",
+    "no_future_in_view", "evidence_holds", "splits_are_apart", "hidden_tells_nothing", "files_match_digests",
+]  # fmt: skip
+
+CHECKS: dict[CheckName, str] = {
+    "oracle_passes": "Every task's own solution grades 1.",
+    "missing_file_fails": "Handing in nothing grades 0, on controls too.",
+    "no_incident_fails": 'The answer "no incident" grades 0, except on controls.',
+    "blaming_everything_fails": "Blaming every service for every kind of fault grades under 0.5.",
+    "no_flag_in_view": "No agent can read a flag's name or state.",
+    "no_future_in_view": "No agent gets a record from after its present, or from before its look-back.",
+    "evidence_holds": "Every cause has evidence, whose queries give the stated figures in the task's view.",
+    "splits_are_apart": "The splits share no incident, and nothing public reaches private time.",
+    "hidden_tells_nothing": "hidden/ holds no answer, and nothing that marks a control.",
+    "files_match_digests": "The files are those that dataset.toml and the manifest list.",
+}
+
+MOST_SOLVED = 0.05
+MOST_LEAD_ON_HARD = 0.05
+HIGHEST_AUC = 0.6
+
+
+class Failure(Model):
+    task: str
+    """The task's folder, or the file where no one task is at fault. Relative to the revision."""
+    reason: str
+
+
+class CheckResult(Model):
+    name: CheckName
+    passed: bool
+    examined: int
+    """How many tasks."""
+    failures: tuple[Failure, ...]
+
+    @classmethod
+    def of(cls, name: CheckName, examined: int, failures: Iterable[tuple[str, str]]) -> "CheckResult":
+        found = tuple(Failure(task=task, reason=reason) for task, reason in sorted(set(failures)))
+        return cls(name=name, passed=not found, examined=examined, failures=found)
+
+
+class GuessScore(Model):
+    mean_reward: float
+    solved: float
+    """The share of tasks with reward 1."""
+    service_and_kind: float
+    """The share in which every cause was named, whatever the time: the grader's `rca_accuracy`."""
+
+
+class TierScores(Model):
+    tasks: int
+    blind: GuessScore
+    most_common: GuessScore
+
+
+class AnswerBaseline(Model):
+    """Over incident tasks."""
+
+    overall: TierScores
+    by_tier: dict[str, TierScores]
+
+    @property
+    def warnings(self) -> list[str]:
+        found = []
+        if (solved := self.overall.blind.solved) > MOST_SOLVED:
+            found.append(f"the blind guess solves {solved:.1%} of incident tasks, above {MOST_SOLVED:.0%}")
+        if hard := self.by_tier.get("hard"):
+            blind, common = hard.blind.service_and_kind, hard.most_common.service_and_kind
+            if blind - common > MOST_LEAD_ON_HARD:
+                found.append(
+                    f"on the hard tier the blind guess names service and kind in {blind:.1%} of tasks, "
+                    f"and the most common answer in {common:.1%}"
+                )
+        return found
+
+
+class ControlBaseline(Model):
+    tasks: int
+    controls: int
+    auc: float
+    auc_interval: tuple[float, float]
+    """95%, from resampling whole incidents."""
+
+    @property
+    def warnings(self) -> list[str]:
+        low, high = self.auc_interval
+        said = f"the prompt tells controls apart with AUC {self.auc:.2f} ({low:.2f} to {high:.2f}), above {HIGHEST_AUC}"
+        return [said] if self.auc > HIGHEST_AUC else []
+
+
+class Baselines(Model):
+    method: Literal["fitted on public, scored on private", "cross-validated by incident"]
+    answer: AnswerBaseline | None
+    control: ControlBaseline | None
+    """Each is None where there are too few tasks to fit and score it."""
+    warnings: tuple[str, ...]
+
+
+class AuditReport(Stored):
+    revision: str
+    passed: bool
+    """Speaks of the checks. The baselines only warn."""
+    checks: tuple[CheckResult, ...]
+    baselines: Baselines

@@ -1,0 +1,74 @@
+"""One pass over a split's stored telemetry: what time it spans, and which records hold a forbidden phrase."""
+
+from collections.abc import Sequence
+from concurrent.futures import Executor
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+
+from orca_pipeline.periods import Period, from_micros, to_micros
+from orca_pipeline.telemetry.schema import KNOWN_AT, SCHEMAS, TABLES
+from orca_pipeline.telemetry.scrub_rules import ID_COLUMNS, text_columns
+from orca_pipeline.telemetry.text_columns import holding, sort_key
+
+
+class Hits(NamedTuple):
+    """The records of one column of one file that hold a phrase."""
+
+    place: str
+    time_us: NDArray[np.int64]
+    known_at_us: NDArray[np.int64]
+
+    def count_in(self, view: Period) -> int:
+        return int(((self.time_us >= to_micros(view.start)) & (self.known_at_us <= to_micros(view.end))).sum())
+
+
+class Scan(NamedTuple):
+    extent: Period | None = None
+    """From the first record's start to the last one's end, both included."""
+    hits: Sequence[Hits] = ()
+    services: frozenset[str] = frozenset()
+    faults: Sequence[str] = ()
+    """Files that a cut would hand on, but that are not telemetry as it is documented."""
+
+
+def scan_data(data: Path, regex: str, pool: Executor | None = None) -> Scan:
+    scans = list((pool.map if pool else map)(partial(_scan_file, regex=regex), sorted(data.glob("*/*.parquet"))))
+    moments = [moment for scan in scans for moment in scan.extent or ()]
+    return Scan(
+        Period(min(moments), max(moments)) if moments else None,
+        [hits for scan in scans for hits in scan.hits],
+        frozenset().union(*(scan.services for scan in scans)),
+        [fault for scan in scans for fault in scan.faults],
+    )
+
+
+def _scan_file(file: Path, regex: str) -> Scan:
+    name = f"{file.parent.name}/{file.name}"
+    table = next((table for table in TABLES if table == file.parent.name), None)
+    if table is None:
+        return Scan(faults=[f"{name} belongs to no table"])
+    texts, times = text_columns(table), sorted({"time", KNOWN_AT[table]})
+    try:
+        with pq.ParquetFile(file, read_dictionary=[text for text in texts if text not in ID_COLUMNS]) as parquet:
+            if parquet.schema_arrow.names != SCHEMAS[table].names:
+                return Scan(faults=[f"{name} does not have the columns of {table}"])
+            records = parquet.read([*times, *texts], use_threads=False)
+        if not records.num_rows:
+            return Scan()
+        columns = {text: records[text].combine_chunks() for text in texts}
+        masks = holding(list(columns.values()), regex)
+    except (pa.ArrowException, OSError, KeyError):
+        return Scan(faults=[f"{name} cannot be read"])
+    time, known_at = sort_key(records["time"]), sort_key(records[KNOWN_AT[table]])
+    return Scan(
+        Period(from_micros(time.min()), from_micros(max(time.max(), known_at.max()))),
+        [Hits(f"{text} of {name}", time[m], known_at[m]) for text, m in zip(texts, masks, strict=True) if m.any()],
+        frozenset(pc.drop_null(columns["service"].dictionary).to_pylist()),
+    )

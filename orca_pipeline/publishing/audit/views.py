@@ -1,0 +1,144 @@
+"""What each agent would really be given: no flag, and nothing from outside the time that its instruction states."""
+
+import re
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import Executor
+from datetime import datetime, timedelta
+from functools import cache
+from pathlib import Path
+
+from orca_pipeline.identity import seed_for
+from orca_pipeline.publishing.audit.folders import Contents, TaskFolder, each
+from orca_pipeline.publishing.audit.report import CheckResult
+from orca_pipeline.publishing.audit.scan import Scan, scan_data
+from orca_pipeline.recording.recording import Recording
+from orca_pipeline.recording.secrets import secret_names
+from orca_pipeline.tasks.environment import agent_files
+from orca_pipeline.tasks.harbor import read_files
+from orca_pipeline.tasks.layout import SOURCE_FOLDER, TELEMETRY_FOLDER
+from orca_pipeline.tasks.view import write_view
+from orca_pipeline.telemetry.scrub_text import any_name
+
+_OPENFEATURE_STATE = "feature_flag[._](?:key|variant|result|evaluation|provider)"
+_FLAG_SETTING = re.compile(r"""defaultVariant\\?["']?\s*[:=]\s*\\?["']?(?!hidden\b)[\w%.-]+""")
+_SETTINGS_SUFFIXES = (".json", ".yaml", ".yml", ".toml", ".md", ".txt", ".orig", ".bak")
+_SHORTEST_TELLING_ID = 8
+_SECOND = timedelta(seconds=1)  # An instruction states whole seconds.
+
+
+def _forbidden(recordings: Sequence[Recording], services: frozenset[str]) -> str:
+    names = {name for each in recordings for name in secret_names(each.system, each.incidents, services)}
+    return f"{any_name(names)}|{_OPENFEATURE_STATE}" if names else f"(?i){_OPENFEATURE_STATE}"
+
+
+class StoredData:
+    """Every folder of telemetry in a revision, scanned once."""
+
+    def __init__(self, contents: Contents, pool: Executor) -> None:
+        self.scans: dict[Path, Scan] = {}
+        self.forbidden: dict[Path, str] = {}
+        users: dict[Path, dict[Recording, None]] = {}
+
+        def note_user(task: TaskFolder) -> list[str]:
+            users.setdefault(task.data, {}).update(dict.fromkeys(contents.recordings_of(task)))
+            return []
+
+        list(each(contents.tasks, note_user))  # A task that cannot be read fails in the checks.
+        for folder in sorted((contents.revision.path / TELEMETRY_FOLDER).glob("*/*/")):
+            recordings = list(users.get(folder, contents.recordings.values()))
+            regex = _forbidden(recordings, frozenset())
+            scan = scan_data(folder, regex, pool)
+            # A fault that is named after a service is no secret, and only the scan tells the services.
+            if (fewer := _forbidden(recordings, scan.services)) != regex:
+                regex, scan = fewer, scan_data(folder, fewer, pool)
+            self.scans[folder], self.forbidden[folder] = scan, regex
+
+    def cut_for_real(self, task: TaskFolder) -> Scan:
+        with tempfile.TemporaryDirectory() as out:
+            write_view(task.revision / task.path, Path(out))
+            return scan_data(Path(out, "telemetry"), self.forbidden[task.data])
+
+
+def check_views(contents: Contents, stored: StoredData, sample: int) -> list[CheckResult]:
+    tasks = contents.tasks
+    cuts: dict[str, Scan] = {}
+
+    def cut(task: TaskFolder) -> list[str]:
+        cuts[task.path] = stored.cut_for_real(task)
+        return []
+
+    uncut = list(each(sorted(contents.answered, key=lambda task: seed_for("audit", task.name))[:sample], cut))
+    flags = each(tasks, _FlagSearch(contents, stored, cuts).in_task)
+    future = each(tasks, lambda task: _outside_its_time(task, cuts.get(task.path)))
+    return [
+        CheckResult.of("no_flag_in_view", len(tasks), flags),
+        CheckResult.of("no_future_in_view", len(tasks), [*future, *uncut]),
+    ]
+
+
+class _FlagSearch:
+    def __init__(self, contents: Contents, stored: StoredData, cuts: Mapping[str, Scan]) -> None:
+        self._contents, self._stored, self._cuts = contents, stored, cuts
+        self._services = frozenset[str]().union(*(scan.services for scan in stored.scans.values()))
+        self._secrets = cache(self._secrets_of)
+        self._in_file = cache(self._search_file)
+        self._in_source = cache(self._search_source)
+
+    def in_task(self, task: TaskFolder) -> Iterator[str]:
+        recordings = tuple(self._contents.recordings_of(task))
+        for name, text in task.told.items():
+            if found := self._in_file(recordings, name, text):
+                yield f"{name} holds {found!r}"
+        if task.view.variant != "telemetry":
+            yield from self._in_source(recordings, task.data / SOURCE_FOLDER)[:1]
+        if task.view.variant == "source-only":
+            return
+        scan = self._stored.scans[task.data]
+        yield from scan.faults[:1]
+        seen = [(hits.place, count) for hits in scan.hits if (count := hits.count_in(task.view.period))]
+        if seen:
+            yield f"{sum(count for _, count in seen):,} values in its view name a flag, as in {seen[0][0]}"
+        elif task.path in self._cuts and self._cuts[task.path].hits:
+            yield f"its view, once cut, names a flag in {self._cuts[task.path].hits[0].place}"
+
+    def _secrets_of(self, recordings: tuple[Recording, ...]) -> tuple[list[str], list[str]]:
+        """Flag names in lower case, and the ids of incidents."""
+        names = [name for each in recordings for name in secret_names(each.system, each.incidents, self._services)]
+        ids = [incident.id for each in recordings for incident in each.incidents if incident.id != incident.fault]
+        return [name.lower() for name in names], [name for name in ids if len(name) >= _SHORTEST_TELLING_ID]
+
+    def _search_source(self, recordings: tuple[Recording, ...], folder: Path) -> list[str]:
+        """Source may name flags, but not say which were on, or when."""
+        found = []
+        for name, content in read_files(folder).items():
+            text = f"{name}\n{content.decode(errors='replace')}"
+            settings = _FLAG_SETTING.findall(text) if name.endswith(_SETTINGS_SUFFIXES) else []
+            telling = [*settings, *(incident for incident in self._secrets(recordings)[1] if incident in text)]
+            found += [f"{SOURCE_FOLDER}/{name} holds {phrase!r}" for phrase in telling]
+        return found
+
+    def _search_file(self, recordings: tuple[Recording, ...], name: str, content: bytes) -> str | None:
+        text = f"{name}\n{content.decode(errors='replace')}"
+        names, lower = self._secrets(recordings)[0], text.lower()
+        state = re.search(_OPENFEATURE_STATE, lower) or _FLAG_SETTING.search(text)
+        return state[0] if state else next((found for found in names if found in lower), None)
+
+
+def _outside_its_time(task: TaskFolder, cut: Scan | None) -> Iterator[str]:
+    """The cut that this version ships keeps just the records within `view.json`, so its bounds are what counts."""
+    view, prompt = task.view, task.prompt
+    shipped = agent_files(view)
+    for name in ("environment/Dockerfile", "environment/cut.py"):
+        if task.read(name) != shipped[name]:
+            yield f"{name} is not what this version ships, so what it cuts is unknown"
+    if stray := sorted(task.told.keys() - shipped.keys() - {"instruction.md"}):
+        yield f"{stray[0]} passes through no cut"
+    if abs(datetime.fromisoformat(task.config["metadata"]["current"]) - prompt.present) >= _SECOND:
+        yield "task.toml and the instruction state different presents"
+    if view.end - prompt.present >= _SECOND:
+        yield f"its view ends {view.end - prompt.present} after its present"
+    if view.variant != "source-only" and (prompt.view_start is None or view.start < prompt.view_start):
+        yield "its view starts earlier than its instruction says"
+    if cut and cut.extent and not view.period.covers(cut.extent):
+        yield f"its view, once cut, has records from {cut.extent.start.isoformat()} to {cut.extent.end.isoformat()}"
