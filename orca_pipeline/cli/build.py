@@ -111,16 +111,19 @@ def build(
 def _closing_words(summary: "BuildSummary", shared: Shared) -> str:
     rows = ", ".join(f"{count:,} {table}" for table, count in summary.rows.items())
     path, program = shown(summary.path), program_name()
+    flags = "1 flag" if summary.flags == 1 else f"{summary.flags} flags"
     lines = [
         f"\n{'Built' if summary.computed else 'Nothing to compute for'} revision {summary.revision}",
         f"  recording  {summary.recording} ({', '.join(summary.sources)}): {rows}",
         f"  incidents  {summary.incidents}, of which {summary.rejected} rejected and {summary.excluded} excluded",
-        f"  tasks      {summary.tasks:,} over {summary.flags} flags, {summary.controls:,} of them controls",
+        f"  tasks      {summary.tasks:,} over {flags}, {summary.controls:,} of them controls",
         f"  folder     {path}",
     ]
     if summary.llm_calls or summary.llm_cached:
         tokens = f"{summary.llm_input_tokens:,} tokens in, {summary.llm_output_tokens:,} out"
         lines.append(f"  models     {summary.llm_calls:,} calls, {summary.llm_cached:,} cached replies; {tokens}")
+    if summary.tasks and not summary.controls:
+        lines.append(f"\nThere is no control task, which needs a long quiet stretch; {path}/rejected.csv says why.")
     if summary.without_task:
         lines.append("\nIncidents that made no task:")
         lines += [f"  {label}: {why}" for label, why in list(summary.without_task.items())[:_MOST_REJECTS_SHOWN]]
@@ -133,4 +136,5 @@ def _closing_words(summary: "BuildSummary", shared: Shared) -> str:
         task = shlex.quote(f"{path}/{summary.first_task}")
         steps["see what an agent sees"] = f"{program} view {task} task-view"
         steps["grade the oracle's answer"] = f"{program} grade {task} {task}/solution"
+        steps["see how it was decided"] = f"{program} explain {task}"
     return "\n".join([*lines, "\nNext:", *(f"  {why:<27}{command}" for why, command in steps.items())])
