@@ -5,12 +5,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
-from orca_pipeline.documents import Model, read_document, validate
+from orca_pipeline.documents import Model, ModelT, read_document, validate
 from orca_pipeline.errors import InputError
 from orca_pipeline.identity import file_name
 from orca_pipeline.model_settings import ENVIRONMENT_VARIABLES, ModelsTable, merge_models
+from orca_pipeline.recording.live.config import LiveSettings
 from orca_pipeline.tasks.harbor import DEFAULT_ORG
 from orca_pipeline.tasks.layout import Variant
 
@@ -20,6 +21,8 @@ DEMO = "demo"
 # A layer that says where recordings come from replaces what lower layers said of that.
 ORIGINS = frozenset({"schedule", "from", "recordings"})
 _SIMULATION = frozenset({"days", "seed", "load"})
+_TABLES = frozenset({"models", "live"})
+_NAME_OR_PATH = frozenset({"system", "promtool"})
 
 Layer = dict[str, Any]
 
@@ -67,6 +70,8 @@ class Source(Model):
 
 
 class Settings(Source):
+    model_config = ConfigDict(hide_input_in_errors=True)
+
     data: Path = Path("data")
     """The folder that holds everything written."""
     name: RecordingName | None = None
@@ -91,6 +96,8 @@ class Settings(Source):
     """The system's source folder. The model that writes rubrics is shown excerpts of it."""
     variant: Annotated[Variant, BeforeValidator(lambda text: str(text).lower().replace("_", "-"))] = "telemetry"
     """What agents are given: `telemetry`, `with-source` or `source-only`. The last two need `source_code`."""
+    live: LiveSettings = LiveSettings()
+    """The live system: its flags, its stores, and when to inject. No build reads it."""
 
     @property
     def source(self) -> Source | None:
@@ -101,15 +108,28 @@ class Settings(Source):
 
     def for_stages(self) -> Layer:
         """What the stages read once the recordings exist."""
-        return self.model_dump(mode="json", exclude={*Source.model_fields, "name", "data"}, exclude_none=True)
+        return self.model_dump(mode="json", exclude={*Source.model_fields, "name", "data", "live"}, exclude_none=True)
+
+
+def _from_base(table: ModelT, base: Path) -> ModelT:
+    """With each path that was given made absolute, in nested tables too."""
+    changes: dict[str, object] = {}
+    for key, value in table:
+        if key not in table.model_fields_set:
+            continue
+        if isinstance(value, Path):
+            changes[key] = (base / value.expanduser()).resolve()
+        elif isinstance(value, BaseModel):
+            changes[key] = _from_base(value, base)
+        elif key in _NAME_OR_PATH and ("/" in value or Path(value).suffix):
+            changes[key] = str((base / Path(value).expanduser()).resolve())
+    return table.model_copy(update=changes)
 
 
 def checked_layer(values: object, origin: Path | str, base: Path) -> Layer:
     """The settings that one origin gives, as JSON values, with its paths made absolute from `base`."""
     settings = validate(Settings, values, origin)
-    paths = {key: (base / value.expanduser()).resolve() for key, value in settings if isinstance(value, Path)}
-    paths = {key: path for key, path in paths.items() if key in settings.model_fields_set}
-    layer = settings.model_copy(update=paths).model_dump(mode="json", exclude_unset=True)
+    layer = _from_base(settings, base).model_dump(mode="json", exclude_unset=True)
     if settings.schedule and settings.files:
         raise InputError("give `schedule` or `from`, not both; an events file says what was injected", file=origin)
     return layer
@@ -128,8 +148,8 @@ def file_layer(config: Path | None) -> Layer:
 
 
 def environment_layer() -> Layer:
-    keys = (field.alias or name for name, field in Settings.model_fields.items())
-    values: Layer = {key: value for key in keys if key != "models" and (value := os.environ.get(f"ORCA_{key.upper()}"))}
+    keys = (field.alias or name for name, field in Settings.model_fields.items() if name not in _TABLES)
+    values: Layer = {key: value for key in keys if (value := os.environ.get(f"ORCA_{key.upper()}"))}
     if models := {key: value for name, key in ENVIRONMENT_VARIABLES.items() if (value := os.environ.get(name))}:
         values["models"] = models
     return checked_layer(values, "the ORCA_* environment variables", Path.cwd())
@@ -151,7 +171,8 @@ def merge(*layers: Layer) -> Layer:
         if layer.keys() & ORIGINS:
             merged = {key: value for key, value in merged.items() if key not in {*ORIGINS, "name", "time_zone"}}
         models = merge_models(merged.get("models", {}), layer.get("models", {}))
-        merged |= layer | ({"models": models} if models else {})
+        live = merged.get("live", {}) | layer.get("live", {})
+        merged |= layer | ({"models": models} if models else {}) | ({"live": live} if live else {})
         only_stored = merged.get("recordings") and not (merged.get("schedule") or merged.get("from"))
         if (only_stored or merged.get("from")) and (unused := sorted(_SIMULATION & layer.keys())):
             cause = "applies only to a new simulated recording, not to `from` or stored recordings; give `schedule` too"

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 if TYPE_CHECKING:
-    from orca_pipeline.settings import Layer
+    from orca_pipeline.settings import Layer, Settings
     from orca_pipeline.stages.data_folder import DataFolder
 
 PROGRAM = "orca-pipeline"
@@ -39,11 +39,16 @@ class Shared:
 
         return given_layer(values | {"data": self.data}, "the command line")
 
-    def data_folder(self) -> "DataFolder":
-        from orca_pipeline.stages.data_folder import DataFolder
+    def settings(self) -> "Settings":
+        """From the file, the environment and `--data`."""
         from orca_pipeline.stages.pipeline import BuildRequest
 
-        return DataFolder(BuildRequest.afresh(self.config, self.flags()).settings.data.resolve())
+        return BuildRequest.afresh(self.config, self.flags()).settings
+
+    def data_folder(self) -> "DataFolder":
+        from orca_pipeline.stages.data_folder import DataFolder
+
+        return DataFolder(self.settings().data.resolve())
 
     def say(self, document: dict[str, Any], text: str) -> None:
         """A command's result: the document with `--json`, and else the text."""
