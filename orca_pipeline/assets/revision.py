@@ -8,17 +8,21 @@ import dagster as dg
 from orca_pipeline.assets.flags import QUESTIONS, RUBRICS
 from orca_pipeline.assets.markdown import table
 from orca_pipeline.assets.stage_asset import Check, Metadata, Report, Results, StageAsset, Verdict, define
+from orca_pipeline.publishing.audit.report import CHECKS, AuditReport
+from orca_pipeline.publishing.audit.text import ANSWER_COLUMNS, answer_rows, describe_control, failure_lines
 from orca_pipeline.stages import tasks
+from orca_pipeline.stages.audit import audit, failed_gates, read_audit
 from orca_pipeline.stages.cache import Step
-from orca_pipeline.stages.gates import grade_stock_answers
 from orca_pipeline.stages.pipeline import Pipeline
 from orca_pipeline.tasks.rca.task import DIFFICULTIES, Rejection
 from orca_pipeline.tasks.rca.writer import INDEX_FILE, TaskIndex
 
 GROUP = "revision"
 
-ORACLE_PASSES = Check("oracle_passes", "Every task's own solution grades 1.", blocking=True)
-NO_INCIDENT_FAILS = Check("no_incident_fails", 'The answer "no incident" grades 0, except on controls.', blocking=True)
+# Whether a check blocks is fixed, and a flag in the view must only warn where leaks are kept. So that takes two.
+AUDITED = {name: Check(name, text, blocking=name != "no_flag_in_view") for name, text in CHECKS.items()}
+LEAKS_ARE_INTENDED = Check("leaks_are_intended", 'A flag is in view only with leaks = "keep".', blocking=True)
+PROMPT_TELLS_LITTLE = Check("prompt_tells_little", "Guesses from the prompt alone stay within their limits.")
 HAS_TASKS = Check("has_tasks", "The revision holds a task.")
 
 
@@ -65,24 +69,32 @@ def _report_answers(_: Pipeline, results: Results) -> Report:
 
 def _report_written(_: Pipeline, results: Results) -> Report:
     written = [task for result in results.values() for task in TaskIndex.load(result.folder / INDEX_FILE).tasks]
-    grades = [grade_stock_answers(result.folder) for result in results.values()]
+    rows = ((task.name, task.split, task.id) for task in written)
+    return Report({"tasks": len(written), "preview": table(("name", "split", "id"), rows)})
 
-    def verdict(failed: list[str]) -> Verdict:
-        named = f"Not so for {len(failed)} of {len(written)} tasks, such as {', '.join(failed[:3])}."
-        return Verdict(not failed, named if failed else f"Graded {len(written)} tasks.")
 
-    return Report(
-        {"tasks": len(written), "preview": table(("name", "split", "id"), ((t.name, t.split, t.id) for t in written))},
-        {
-            ORACLE_PASSES: verdict([task for graded in grades for task in graded.oracle_fails]),
-            NO_INCIDENT_FAILS: verdict([task for graded in grades for task in graded.no_incident_scores]),
-        },
-    )
+def _revision_steps(pipeline: Pipeline, _: str) -> dict[str, Step]:
+    revision = tasks.dataset_revision(pipeline)
+    return {"revision": revision, "audit": audit(pipeline, revision)}
+
+
+def _audit_verdicts(pipeline: Pipeline, report: AuditReport) -> dict[Check, Verdict]:
+    verdicts = {
+        AUDITED[check.name]: Verdict(
+            check.passed, "; ".join(failure_lines(check, 3)) or f"Examined {check.examined} tasks."
+        )
+        for check in report.checks
+    }
+    has_leaked = "no_flag_in_view" in failed_gates(pipeline, report)
+    warnings = report.baselines.warnings
+    return verdicts | {
+        LEAKS_ARE_INTENDED: Verdict(not has_leaked, verdicts[AUDITED["no_flag_in_view"]].description),
+        PROMPT_TELLS_LITTLE: Verdict(not warnings, "; ".join(warnings) or "No baseline is above its limit."),
+    }
 
 
 def _report_revision(pipeline: Pipeline, results: Results) -> Report:
-    (result,) = results.values()
-    revision = tasks.open_revision(pipeline, result)
+    revision, audited = tasks.open_revision(pipeline, results["revision"]), read_audit(results["audit"])
     counts = revision.manifest.counts
     metadata: Metadata = {
         "revision": revision.id,
@@ -96,10 +108,12 @@ def _report_revision(pipeline: Pipeline, results: Results) -> Report:
         "incidents accepted": counts.accepted_incidents,
         "rows of rejected.csv": counts.rejected,
         "preview": table(("split or difficulty", "tasks"), [*counts.by_split.items(), *counts.by_difficulty.items()]),
+        "blind answer (most common answer)": table(ANSWER_COLUMNS, answer_rows(audited.baselines)),
+        "blind control guess": describe_control(audited.baselines.control),
         "settings": dg.MetadataValue.json(pipeline.settings.for_stages()),
     }
     said = f"It holds {counts.tasks}." if counts.tasks else "It holds none; its rejected.csv says why."
-    return Report(metadata, {HAS_TASKS: Verdict(counts.tasks > 0, said)})
+    return Report(metadata, {HAS_TASKS: Verdict(counts.tasks > 0, said)} | _audit_verdicts(pipeline, audited))
 
 
 TASK_SPECS = StageAsset(
@@ -125,16 +139,15 @@ HARBOR_TASKS = StageAsset(
     deps=(ANSWERS,),
     steps=_by_recording(tasks.harbor_tasks),
     report=_report_written,
-    checks=(ORACLE_PASSES, NO_INCIDENT_FAILS),
 )
 DATASET_REVISION = StageAsset(
     tasks.DATASET_REVISION,
     "An immutable folder of tasks, answers and telemetry, named by its content.",
     None,
     deps=(HARBOR_TASKS,),
-    steps=lambda pipeline, _: {"revision": tasks.dataset_revision(pipeline)},
+    steps=_revision_steps,
     report=_report_revision,
-    checks=(HAS_TASKS,),
+    checks=(HAS_TASKS, *AUDITED.values(), LEAKS_ARE_INTENDED, PROMPT_TELLS_LITTLE),
 )
 FOR_A_REVISION = (TASK_SPECS, ANSWERS, HARBOR_TASKS, DATASET_REVISION)
 

@@ -10,7 +10,7 @@ from orca_pipeline.cli.shared import Shared
 def audit(
     shared: Shared,
     revision: Annotated[str, typer.Argument(metavar="REVISION", help="A revision's folder or id.")],
-    sample: Annotated[int, typer.Option(min=0, metavar="N", help="Also cut this many tasks' views for real.")] = 2,
+    sample: Annotated[int, typer.Option(min=0, metavar="N", help="Also cut this many tasks' views for real.")] = 1,
 ) -> None:
     """Check that a revision's tasks can be solved, cannot be gamed, and give nothing away."""
     from orca_pipeline.cli._progress import terminal_progress

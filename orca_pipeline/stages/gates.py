@@ -1,4 +1,4 @@
-"""What written tasks must satisfy before they enter a revision."""
+"""What written tasks must satisfy to enter a revision at all. The audit then examines the revision itself."""
 
 import json
 from dataclasses import dataclass
@@ -20,9 +20,11 @@ class StockGrades:
 
     def require_passed(self) -> None:
         if self.oracle_fails:
-            raise RunError(f"the oracle's answer does not grade 1 on the task {self.oracle_fails[0]}")
+            raise RunError(f"oracle_passes: the oracle's answer does not grade 1 on the task {self.oracle_fails[0]}")
         if self.no_incident_scores:
-            raise RunError(f'the answer "no incident" is rewarded on the task {self.no_incident_scores[0]}')
+            raise RunError(
+                f'no_incident_fails: the answer "no incident" is rewarded on the task {self.no_incident_scores[0]}'
+            )
 
 
 def grade_stock_answers(folder: Path) -> StockGrades:

@@ -18,7 +18,7 @@ _MOST_AT_ONCE = 4
 
 
 def audit_revision(
-    revision: Revision, *, sample: int = 2, working: Callable[[str], object] = lambda _: None
+    revision: Revision, *, sample: int = 1, working: Callable[[str], object] = lambda _: None
 ) -> AuditReport:
     """Reads the revision's files and nothing else. `sample` is how many views are also cut for real."""
     working("audit: reading the tasks")

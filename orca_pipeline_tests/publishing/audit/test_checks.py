@@ -1,0 +1,161 @@
+"""Each test plants one defect in a sound revision, and sees the audit name it."""
+
+import json
+import shutil
+from datetime import timedelta
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from orca_pipeline.curation.evidence import Checkpoint, bind_window
+from orca_pipeline.publishing.audit.run import audit_revision
+from orca_pipeline.publishing.revision import Revision
+from orca_pipeline.tasks.environment import View, agent_files
+from orca_pipeline.tasks.harbor import write_files
+from orca_pipeline.tasks.layout import find_data
+from orca_pipeline_tests import small_revision as small
+from orca_pipeline_tests.program import Program
+
+PUBLIC, PRIVATE, CONTROL = "pay-1_ttd15m", "cart-1_ttd15m", "cart-1_ttd15m_control"
+COUNT = "(SELECT count(*) FROM spans WHERE time >= ${0}start AND end_time <= ${0}end AND status = 'error')"
+QUERY = f"SELECT {COUNT.format('baseline_')}, {COUNT.format('')}"
+
+
+def true_evidence(incident):
+    evidence = small.make_evidence(incident)
+    [item] = evidence.items
+    item = item.model_copy(update={"query_template": QUERY, "query": bind_window(QUERY, item.window)})
+    checkpoint = Checkpoint(at=incident.start + timedelta(minutes=10), figures={"errors": (0, 9)})
+    # The other incident keeps a query that does not bound its table, so both ways of running one are tried.
+    return evidence.model_copy(update={"items": (item,), "checkpoints": (checkpoint,)} if "pay" in incident.id else {})
+
+
+@pytest.fixture(scope="module")
+def sound(tmp_path_factory):
+    data = tmp_path_factory.mktemp("sound")
+    evidence = {incident.id: true_evidence(incident) for incident in small.INCIDENTS}
+    return small.make_revision(data, small.make_part(small.make_recording(data / "recording"), evidence=evidence))
+
+
+@pytest.fixture
+def revision(sound, tmp_path):
+    return Revision.open(shutil.copytree(sound.path, tmp_path / sound.id))
+
+
+def failures(revision, check):
+    report = audit_revision(revision, sample=0)
+    assert not report.passed
+    [result] = [result for result in report.checks if result.name == check]
+    return {failure.task: failure.reason for failure in result.failures}
+
+
+def reason(revision, check, task):
+    return failures(revision, check)[task.relative_to(revision.path).as_posix()]
+
+
+def edit(file, old, new):
+    assert old in file.read_text()
+    file.write_text(file.read_text().replace(old, new))
+
+
+def plant(file, row, text):
+    spans = pq.read_table(file)
+    messages = [text if index == row else "" for index in range(len(spans))]
+    column = spans.schema.get_field_index("status_message")
+    pq.write_table(spans.set_column(column, "status_message", pa.array(messages)), file)
+
+
+def test_a_sound_revision_passes_every_check(sound):
+    report = audit_revision(sound)
+    assert [check.failures for check in report.checks] == [()] * 10
+    assert report.passed and all(check.examined for check in report.checks)
+
+
+@pytest.mark.parametrize(
+    ("check", "task_id", "file", "old", "new", "said"),
+    [
+        ("oracle_passes", PUBLIC, "solution/findings.json", "payment", "cart", "grades 0.00"),
+        ("oracle_passes", PUBLIC, "tests/expected.json", "{", "[", "cannot be examined"),
+        ("missing_file_fails", PUBLIC, "tests/grading/scoring.py", "KEYS, 0.0)", "KEYS, 1.0)", "grades 1.00"),
+        ("no_incident_fails", PUBLIC, "tests/expected.json", '"required"', '"required": [], "was"', "grades 1.00"),
+        ("blaming_everything_fails", PUBLIC, "tests/grading/scoring.py", "len(claims) - len(cause_of)", "0", "1.00"),
+        ("no_flag_in_view", PUBLIC, "instruction.md", "Shoppers", "PAYMENTFAILURE", "paymentfailure"),
+        ("no_flag_in_view", PUBLIC, "environment/sql", "import csv", "# feature_flag.variant", "feature_flag"),
+        ("no_future_in_view", PUBLIC, "environment/view.json", "T01:25", "T01:26", "0:01:00 after its present"),
+        ("no_future_in_view", PRIVATE, "environment/view.json", "T03:30", "T03:00", "starts earlier"),
+        ("no_future_in_view", PUBLIC, "environment/cut.py", "{known_at} <=", "time <=", "cut.py"),
+        ("no_future_in_view", PUBLIC, "environment/Dockerfile", "from=cut /view", "from=data /data", "Dockerfile"),
+        ("evidence_holds", PUBLIC, "tests/evidence.json", '"observed":9.0', '"observed":8.0', "gives (0.0, 9.0)"),
+        ("evidence_holds", PRIVATE, "tests/evidence.json", '"observed":10.0', '"observed":8.0', "gives (0.0, 10.0)"),
+        ("evidence_holds", PUBLIC, "tests/evidence.json", "01:20:00+", "01:40:00+", "outside the view"),
+        ("evidence_holds", PUBLIC, "tests/evidence.json", '"pay-1"', '"cart-1"', "has no evidence"),
+        ("evidence_holds", PUBLIC, "tests/evidence.json", '"SELECT', '"SELECT 1; SELECT', "not one SELECT"),
+        ("splits_are_apart", PUBLIC, "tests/expected.json", '"id": "pay-1"', '"id": "cart-1"', "in a private task"),
+        ("splits_are_apart", PUBLIC, "environment/view.json", "T01:25", "T04:25", "reaches private time"),
+        ("files_match_digests", PUBLIC, "solution/report.md", "#", "##", "dataset.toml"),
+    ],
+)
+def test_an_edited_task_is_named(revision, check, task_id, file, old, new, said):
+    task = small.folder_of(revision, task_id)
+    edit(task / file, old, new)
+    assert said in reason(revision, check, task)
+
+
+@pytest.mark.parametrize("text", ["cartfailure is on", "feature_flag.result.variant=on"])
+def test_a_flag_in_telemetry_fails_just_the_tasks_that_can_see_it(revision, text):
+    task = small.folder_of(revision, PUBLIC)
+    # It starts before the incident task's present and ends after it, so only the later control has it.
+    plant(find_data(task) / "spans/2026-04-19T01.parquet", 24, text)
+    control = small.folder_of(revision, f"{PUBLIC}_control")
+    assert list(failures(revision, "no_flag_in_view")) == [control.relative_to(revision.path).as_posix()]
+
+
+def test_source_may_name_a_flag_but_not_its_state(revision):
+    task = small.folder_of(revision, PUBLIC)
+    view = View.load(task / "environment/view.json").model_copy(update={"variant": "with-source"})
+    write_files(agent_files(view), task)
+    write_files({"source/pay.js": b"flag('paymentFailure')"}, find_data(task))
+    assert not failures(revision, "no_flag_in_view")
+    write_files({"source/flags.json": b'{"defaultVariant": "on"}'}, find_data(task))
+    assert "source/flags.json" in reason(revision, "no_flag_in_view", task)
+
+
+def test_a_cut_that_goes_wrong_shows_in_the_sample(sound, monkeypatch):
+    monkeypatch.setattr("orca_pipeline.tasks.view.cut", lambda data, out, *_, **__: shutil.copytree(data, out))
+    [check] = [check for check in audit_revision(sound, sample=1).checks if not check.passed]
+    assert check.name == "no_future_in_view" and "once cut" in check.failures[0].reason
+
+
+def test_private_records_in_the_public_telemetry(revision):
+    public, private = (find_data(small.folder_of(revision, task)) for task in (PUBLIC, PRIVATE))
+    shutil.copy(private / "spans/2026-04-19T04.parquet", public / "spans")
+    assert "private time" in reason(revision, "splits_are_apart", public)
+
+
+def test_an_answer_or_a_marker_in_hidden(revision):
+    task, control = (small.folder_of(revision, task, hidden=True) for task in (PRIVATE, CONTROL))
+    shutil.copy(small.folder_of(revision, PRIVATE) / "tests/expected.json", task / "tests")
+    edit(control / "task.toml", "[metadata]", '[metadata]\nsection = "control"')
+    assert sorted(failures(revision, "hidden_tells_nothing").values()) == [
+        "it holds tests/expected.json",
+        "task.toml has `section`",
+    ]
+
+
+def test_files_that_are_missing_changed_or_unlisted(revision):
+    shutil.rmtree(small.folder_of(revision, PUBLIC))
+    edit(revision.path / "tasks.csv", "payment", "cart")
+    (revision.path / "notes.txt").write_text("")
+    found = failures(revision, "files_match_digests")
+    assert set(found) == {"public/dataset.toml", "manifest.json", "tasks.csv", "notes.txt"}
+
+
+def test_the_command_exits_with_1_and_names_the_task(revision, tmp_path):
+    program, task = Program(tmp_path), small.folder_of(revision, PUBLIC)
+    assert program.json("audit", revision.path)["passed"]
+    edit(task / "solution/findings.json", "payment", "cart")
+    outcome = program.run("audit", revision.path)
+    assert outcome.code == 1 and "FAIL  oracle_passes" in outcome.out and task.name in outcome.out
+    assert json.loads(program.run("audit", revision.path, "--json").out)["passed"] is False
+    assert program.run("audit", tmp_path).code == 2
