@@ -24,8 +24,8 @@ def check_answers(contents: Contents) -> list[CheckResult]:
     services = {
         plain_service(service)
         for recording in contents.recordings.values()
-        for fault in (*recording.system.faults.values(), *recording.incidents)
-        for service in fault.services
+        for group in [f.services for f in recording.system.faults.values()] + [i.services for i in recording.incidents]
+        for service in group
     }
     own_rewards: dict[object, float] = {}
 

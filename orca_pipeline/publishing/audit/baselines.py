@@ -1,6 +1,7 @@
 """How far the prompt alone gets an attacker who has the public split."""
 
 from collections.abc import Sequence
+from itertools import compress
 
 import numpy as np
 
@@ -34,10 +35,7 @@ def measure_baselines(contents: Contents) -> Baselines:
 def score_guesses(public: Sequence[Example], private: Sequence[Example]) -> Baselines:
     trials: list[_Trial] = [(public, private)]
     if not private:
-        trials = [
-            ([public[i] for i in np.flatnonzero(~held)], [public[i] for i in np.flatnonzero(held)])
-            for held in folds(public)
-        ]
+        trials = [(list(compress(public, ~held)), list(compress(public, held))) for held in folds(public)]
     answer, control = _answer_baseline(trials), _control_baseline(trials)
     return Baselines(
         method="fitted on public, scored on private" if private else "cross-validated by incident",

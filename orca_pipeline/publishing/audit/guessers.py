@@ -57,9 +57,13 @@ def guess_answers(known: Sequence[Example], prompts: Sequence[Prompt]) -> list[t
     answers = [answer for answer, _ in Counter(given).most_common()]
     scores = _predict(known, np.eye(len(answers))[[answers.index(answer) for answer in given]], prompts)
     return [
-        ([Claim(*cause, start) for cause in answers[best]], [Claim(*cause, start) for cause in answers[0]])
+        (_claims(answers[best], start), _claims(answers[0], start))
         for best, start in zip(scores.argmax(axis=1), _guess_starts(known, prompts), strict=True)
     ]
+
+
+def _claims(answer: Answer, start: datetime) -> list[Claim]:
+    return [Claim(service, kind, start) for service, kind in answer]
 
 
 def _wording(prompt: Prompt) -> str:
