@@ -49,9 +49,9 @@ class Source(Model):
     """The incident schedule to run on the simulated shop. Default: the packaged demo schedule."""
     days: int | None = Field(default=None, ge=1)
     """Record only the schedule's first days."""
-    seed: int = Field(default=0, ge=0, lt=2**63)
-    """Seeds the simulated shop."""
-    load: float = Field(default=1.0, gt=0, le=100, allow_inf_nan=False)
+    seed: int | None = Field(default=None, ge=0, lt=2**63)
+    """Seeds the simulated shop. Default: drawn from the secret, so that nobody else can simulate the private days."""
+    load: float | None = Field(default=None, gt=0, le=100, allow_inf_nan=False)
     """The simulated shop's traffic, as a multiple of the usual."""
     files: Path | None = Field(default=None, alias="from")
     """A folder of telemetry files with an events file, or a snapshot tarball, to read instead of simulating."""

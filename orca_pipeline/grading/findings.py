@@ -16,7 +16,7 @@ KINDS = {
     "cpu": "it burns or is starved of CPU",
     "memory": "it leaks memory, or struggles to reclaim it",
     "queue": "messages pile up faster than they are consumed",
-    "traffic": "it sends or receives far more requests than usual",
+    "traffic": "it sends far more requests than usual (name the sender, even if it is a client)",
     "wrong_output": "it reports success, but the result is wrong",
 }
 

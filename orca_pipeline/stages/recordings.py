@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from orca_pipeline.errors import InputError, RunError
-from orca_pipeline.identity import digest
+from orca_pipeline.identity import digest, seed_for
 from orca_pipeline.recording.recording import Recording
 from orca_pipeline.settings import Source
 from orca_pipeline.stages.cache import Result, Stage, Step, missing
@@ -22,6 +22,8 @@ SNAPSHOT_TARBALL = Stage("snapshot_tarball", __name__, ("recording.tarball",))
 TELEMETRY = Stage("telemetry", __name__, ("telemetry.scrub", "recording.secrets"))
 SIGNALS = Stage("signals", __name__, ("curation.signals",))
 
+# The demo is a first try, so it trades some traffic for speed.
+DEMO_LOAD = 0.5
 TARBALL_FILE = "snapshot.tar.zst"
 SCRUB_REPORT_FILE = "scrub.json"
 SIGNAL_SUMMARY_FILE = "summary.json"
@@ -48,6 +50,8 @@ def incident_run(pipeline: Pipeline, name: str, source: Source) -> Step:
     schedule, system = load_schedule(source.schedule, days=source.days), shop_system()
     require_valid(schedule, system, source.schedule)
     incidents = schedule.incidents(system)
+    secret = pipeline.data.salt() if source.seed is None else ""
+    load = source.load or (1.0 if source.schedule else DEMO_LOAD)
 
     def simulate(out: Path) -> None:
         record_simulated(
@@ -55,17 +59,17 @@ def incident_run(pipeline: Pipeline, name: str, source: Source) -> Step:
             schedule.period,
             out,
             time_zone=schedule.time_zone,
-            seed=source.seed,
-            load=source.load,
+            seed=seed_for("shop", secret) >> 1 if source.seed is None else source.seed,
+            load=load,
             progress=progress,
         )
 
     inputs = {
         "schedule": digest(incidents, schedule.period, schedule.time_zone),
-        "seed": str(source.seed),
-        "load": str(source.load),
+        "seed": "from the secret" if secret else str(source.seed),
+        "load": str(load),
     }
-    return Step(INCIDENT_RUN, name, pipeline.data.recordings, inputs, simulate)
+    return Step(INCIDENT_RUN, name, pipeline.data.recordings, inputs, simulate, secret)
 
 
 def last_source(pipeline: Pipeline, name: str) -> Source:
