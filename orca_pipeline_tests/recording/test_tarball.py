@@ -53,6 +53,8 @@ def listing(members, name, size_bytes):
         (lambda members: members | {"events.json": members["events.json"].upper()}, "checksum"),
         (lambda members: members | {"../outside": b"x"}, "not in the manifest"),
         (lambda members: listing(members, "../outside", 1) | {"../outside": b"x"}, "not a path within"),
+        (lambda members: listing(members, "events/../../outside", 1), "not a path within"),
+        (lambda members: listing(listing(members, "events/a", 1), "events/a/b", 1), "within another file"),
         (lambda members: members | {"events.json": None}, "a link"),
         (lambda members: listing(members, "telemetry/logs/2026-01-01T00.parquet", 2**50), "more than the limit"),
         (lambda members: listing(members, "telemetry/logs/2026-01-01T00.parquet", 1), "but missing"),
@@ -77,3 +79,64 @@ def test_a_snapshot_that_was_cut_short_is_refused(snapshot, tmp_path):
     snapshot.write_bytes(snapshot.read_bytes()[:-200])
     with pytest.raises(InputError, match="damaged"):
         record_files(snapshot, tmp_path / "back")
+
+
+FIRST, SECOND = (f"prometheus/snapshots/2026010{day}T000000Z-0123456789abcdef/{'B' * 60}/index" for day in (1, 2))
+
+
+@pytest.fixture
+def native(recording, tmp_path):
+    """A tarball whose recording keeps two native snapshots that share a file. The names need long headers."""
+    write_folder(recording.folder, {FIRST: "block", "events/a.json": "{}", "opensearch-repo-snapshots/index-0": "[]"})
+    (recording.folder / SECOND).parent.mkdir(parents=True)
+    (recording.folder / SECOND).hardlink_to(recording.folder / FIRST)
+    write_tarball(recording, tmp_path / "native.tar.zst")
+    return tmp_path / "native.tar.zst"
+
+
+def test_native_snapshots_come_back_with_their_hard_links(recording, native, tmp_path):
+    with tarfile.open(fileobj=zstandard.open(native), mode="r|") as tar:
+        tar.extractall(tmp_path / "unpacked", filter="data")
+    for number, source in enumerate((native, tmp_path / "unpacked")):
+        back = record_files(source, tmp_path / str(number)).folder
+        assert folder_digest(back) == folder_digest(recording.folder)
+        assert (back / FIRST).samefile(back / SECOND)
+
+
+def test_a_tarball_is_the_same_whether_or_not_equal_files_were_linked(recording, native, tmp_path):
+    (recording.folder / SECOND).unlink()
+    (recording.folder / SECOND).write_text("block")
+    write_tarball(recording, tmp_path / "again")
+    assert (tmp_path / "again").read_bytes() == native.read_bytes()
+
+
+def test_a_symbolic_link_is_not_packed(recording, native):
+    (recording.folder / "events" / "b.json").symlink_to(recording.folder / "system.json")
+    with pytest.raises(InputError, match="symbolic link"):
+        write_tarball(recording, native)
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "target", "message"),
+    [
+        (SECOND, tarfile.SYMTYPE, FIRST, "a link or other"),
+        (SECOND, tarfile.LNKTYPE, "../outside", "a hard link to something other"),
+        (SECOND, tarfile.LNKTYPE, "events/a.json", "a hard link to something other"),
+        (SECOND, tarfile.LNKTYPE, SECOND, "a hard link to something other"),
+        (FIRST, tarfile.LNKTYPE, SECOND, "a hard link to something other"),
+        (SECOND, tarfile.LNKTYPE, "x" * 5000, "longer than the limit"),
+    ],
+    ids=["symbolic", "outside", "unequal", "itself", "later", "long"],
+)
+def test_a_link_to_anything_but_an_earlier_member_is_refused(native, tmp_path, name, kind, target, message):
+    with (
+        tarfile.open(fileobj=zstandard.open(native), mode="r|") as tar,
+        tarfile.open(tmp_path / "changed.tar", "w", format=tarfile.GNU_FORMAT) as changed,
+    ):
+        for member in tar:
+            if member.name == name:
+                member.type, member.linkname, member.size = kind, target, 0
+            changed.addfile(member, tar.extractfile(member) if member.isfile() else None)
+    with pytest.raises(InputError, match=message):
+        record_files(tmp_path / "changed.tar", tmp_path / "back")
+    assert not list(tmp_path.glob("back/*"))
