@@ -2,13 +2,12 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Protocol
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from orca_pipeline.telemetry.schema import SCHEMAS, TABLES, TIMESTAMP, UNKNOWN_SERVICE, TableName
-from orca_pipeline.telemetry.writer import TelemetryWriter
 
 RECORD_NOUNS: dict[TableName, str] = {"spans": "spans", "logs": "logs", "metrics": "metric samples"}
 ROW_FIELDS: dict[TableName, list[str]] = {
@@ -19,13 +18,19 @@ _BATCH_ROWS = 4096
 _YEAR_2262_US = 2**63 // 1000
 
 
+class RecordSink(Protocol):
+    """A `TelemetryWriter`, or whatever holds records for one."""
+
+    def add(self, table: TableName, records: pa.Table, *, origin: int = 0) -> None: ...
+
+
 class Intake:
     """Readers append to `rows` tuples in the order of `ROW_FIELDS`, or call `add` with whole columns.
 
     Times are microseconds since 1970, and 0 where a record has none.
     """
 
-    def __init__(self, writer: TelemetryWriter) -> None:
+    def __init__(self, writer: RecordSink) -> None:
         self.rows: dict[TableName, list[tuple[Any, ...]]] = {table: [] for table in TABLES}
         self.remarks: Counter[str] = Counter()
         """How many records each remark is true of."""

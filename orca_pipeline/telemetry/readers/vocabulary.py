@@ -1,7 +1,7 @@
 """From the many spellings of severities, kinds, statuses, ids, attributes and metric names to the tables' one."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from functools import lru_cache
 from typing import Any
 
@@ -24,7 +24,7 @@ _LEVEL_IN_LINE = re.compile(
     rf"""\b({_LEVELS})\b|(?i:\b(?:level|severity|lvl)"?\s*[=:]\s*"?([a-z]+)|\[({_LEVELS})\]|^({_LEVELS}|fail|crit):)"""
 )
 _LINE_HEAD = 120
-_COUNTER_SUFFIXES = ("_total", "_count", "_sum", "_bucket")
+_COUNTER_SUFFIXES = ("_total", "_counter", "_count", "_sum", "_bucket")
 
 
 @lru_cache(maxsize=1024)
@@ -119,3 +119,8 @@ def labels_of(attributes: Mapping[str, Any]) -> dict[str, str]:
 def metric_type_of(name: str) -> str:
     """By Prometheus' naming convention, for sources that do not say."""
     return "counter" if name.endswith(_COUNTER_SUFFIXES) else "gauge"
+
+
+def gauges_named_like_counters(names: Set[str]) -> set[str]:
+    """Of all a store's names, those like `jvm_thread_count`: a histogram's `_count` has a `_sum` beside it."""
+    return {name for name in names if name.endswith("_count") and f"{name.removesuffix('_count')}_sum" not in names}

@@ -1,0 +1,147 @@
+"""Spans and logs out of OpenSearch's daily indices: counts by window, and each window's documents page by page."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any
+
+import opensearchpy
+
+from orca_pipeline.recording.live.capture_state import KEY_BYTES, Batch
+from orca_pipeline.recording.live.clients import StoreError, opensearch_client, store_errors
+from orca_pipeline.recording.live.config import OpenSearchEndpoint
+from orca_pipeline.telemetry.readers.intake import Intake
+from orca_pipeline.telemetry.readers.jaeger import read_span
+from orca_pipeline.telemetry.readers.opensearch_logs import read_log
+from orca_pipeline.telemetry.schema import TableName
+
+Json = dict[str, Any]
+
+PAGE_DOCUMENTS = 2000
+_WINDOWS_IN_A_COUNT = 5000
+_SCROLL_KEPT = "5m"
+# The collector stores a log that has no time of its own under the year 1970 or 1; the time it was observed stands in.
+_UNDATED = {"bool": {"must_not": {"range": {"@timestamp": {"gt": 0, "format": "epoch_millis"}}}}}
+
+
+class OpenSearchExport:
+    def __init__(self, endpoint: OpenSearchEndpoint, table: TableName) -> None:
+        self.endpoint, self.table = endpoint, table
+        self._client = opensearch_client(endpoint)
+        prefix = f"{endpoint.span_prefix}jaeger-span-" if table == "spans" else endpoint.log_prefix
+        # Any day, since a late log lies in the index of the day it arrived, and any suffix, such as `-extra`.
+        # The year's first digit keeps out another system's indices whose prefix begins with this one.
+        self.indices = f"{prefix}2*"
+
+    def close(self) -> None:
+        self._client.close()
+
+    def refresh(self) -> None:
+        """Makes the newest documents searchable at once, if the user may ask for that."""
+        with store_errors(self.endpoint), suppress(opensearchpy.AuthorizationException):
+            self._client.indices.refresh(index=self.indices)
+
+    def between(self, start_ms: int, end_ms: int) -> dict[str, Json]:
+        """The query for the documents of that time, under the field that dates them. No document matches two."""
+
+        def dated(field: str, *conditions: Json) -> Json:
+            within = {"range": {field: {"gte": start_ms, "lt": end_ms, "format": "epoch_millis"}}}
+            return {"bool": {"filter": [within, *conditions]}}
+
+        if self.table == "spans":
+            return {"startTimeMillis": dated("startTimeMillis")}
+        return {"@timestamp": dated("@timestamp"), "observedTimestamp": dated("observedTimestamp", _UNDATED)}
+
+    def search(self, start_ms: int, end_ms: int, body: Json, **params: str) -> Json:
+        """A search of that time, which every shard has answered in full."""
+        query = {"bool": {"should": list(self.between(start_ms, end_ms).values())}}
+        with store_errors(self.endpoint):
+            reply = self._client.search(
+                index=self.indices, body={"query": query} | body, allow_partial_search_results=False, **params
+            )
+        return self._whole(reply)
+
+    def count(self, starts_s: range) -> list[int]:
+        counts: Counter[int] = Counter()
+        for first in range(0, len(starts_s), _WINDOWS_IN_A_COUNT):
+            some = starts_s[first : first + _WINDOWS_IN_A_COUNT]
+            bounds = some[0] * 1000, (some[-1] + some.step) * 1000
+            beat = {"fixed_interval": f"{some.step}s", "min_doc_count": 1}
+            histograms = {
+                field: {"filter": query, "aggs": {"windows": {"date_histogram": {"field": field} | beat}}}
+                for field, query in self.between(*bounds).items()
+            }
+            reply = self.search(*bounds, {"size": 0, "aggs": histograms})
+            for histogram in reply.get("aggregations", {}).values():
+                counts.update({each["key"] // 1000: each["doc_count"] for each in histogram["windows"]["buckets"]})
+        return [counts[start_s] for start_s in starts_s]
+
+    def fetch(self, start_s: int, end_s: int, held: set[bytes], keep: Callable[[Batch], None]) -> tuple[int, int]:
+        """Hands on the documents that are not held. Gives the server's count, and how many held ones it lacks."""
+        received, present = 0, set[bytes]()
+        for hits in self._pages(start_s * 1000, end_s * 1000):
+            received += len(hits)
+            # Equal lines differ in their id; a document that was copied to another index does not.
+            documents = {_key(hit): hit.get("_source", {}) for hit in hits}
+            if new := {key: source for key, source in documents.items() if key not in held and key not in present}:
+                batch = self._read(list(new.values()))
+                batch.keys = list(new)
+                keep(batch)
+            present.update(documents)
+        return received, len(held - present)
+
+    def _pages(self, start_ms: int, end_ms: int) -> Iterator[list[Json]]:
+        """A scroll reads one frozen view in storage order, so equal times and new documents move no page edge."""
+        body = {"size": PAGE_DOCUMENTS, "sort": ["_doc"], "track_total_hits": True}
+        reply = self.search(start_ms, end_ms, body, scroll=_SCROLL_KEPT)
+        total, received, scroll_id = reply["hits"]["total"]["value"], 0, reply.get("_scroll_id")
+        try:
+            while hits := reply["hits"]["hits"]:
+                received += len(hits)
+                yield hits
+                if received >= total:
+                    break
+                with store_errors(self.endpoint):
+                    reply = self._client.scroll(body={"scroll_id": scroll_id, "scroll": _SCROLL_KEPT})
+                scroll_id = self._whole(reply).get("_scroll_id", scroll_id)
+        finally:
+            if scroll_id:
+                with suppress(opensearchpy.OpenSearchException):
+                    self._client.clear_scroll(body={"scroll_id": [scroll_id]})
+        if received != total:
+            raise StoreError(self.endpoint, "failed", f"sent {received:,} of the {total:,} {self.table} that it counts")
+
+    def _whole(self, reply: Any) -> Json:
+        if not isinstance(reply, dict) or "_shards" not in reply:
+            raise StoreError(self.endpoint, "failed", "does not answer as OpenSearch does; is the address right?")
+        shards = reply["_shards"]
+        if reply.get("timed_out"):
+            raise StoreError(self.endpoint, "failed", f"cut a search of {self.indices} short")
+        if failed := shards["failed"] or max(0, shards["total"] - shards["successful"] - shards.get("skipped", 0)):
+            raise StoreError(self.endpoint, "failed", f"had no answer from {failed} of the shards of {self.indices}")
+        return reply
+
+    def _read(self, documents: list[Json]) -> Batch:
+        batch = Batch()
+        intake = Intake(batch)
+        try:
+            for document in documents:
+                if self.table == "spans":
+                    read_span(document, document.get("process"), intake)
+                else:
+                    read_log(document, intake)
+            intake.flush()
+        except (ValueError, TypeError, LookupError, AttributeError, OverflowError):
+            # Asking again would bring the same document, so it must not hold up the others.
+            if len(documents) == 1:
+                return Batch(remarks=Counter({f"documents that cannot be read as {self.table}, dropped": 1}))
+            middle = len(documents) // 2
+            one, other = self._read(documents[:middle]), self._read(documents[middle:])
+            return Batch(one.records + other.records, remarks=one.remarks + other.remarks)
+        batch.remarks = intake.remarks
+        return batch
+
+
+def _key(hit: Json) -> bytes:
+    return hashlib.blake2b(repr((hit["_id"], hit.get("_source"))).encode(), digest_size=KEY_BYTES).digest()
