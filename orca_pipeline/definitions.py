@@ -4,20 +4,22 @@ from pathlib import Path
 
 import dagster as dg
 
-from orca_pipeline.assets import flags, recordings, review, revision
+from orca_pipeline.assets import automation, flags, recordings, review, revision
 from orca_pipeline.assets.build_job import build_job
 from orca_pipeline.assets.jobs import JOBS
 from orca_pipeline.resources.models import model_session
 from orca_pipeline.resources.pipeline import PipelineResource, logged_progress
+from orca_pipeline.settings import Settings
 from orca_pipeline.stages.data_folder import DataFolder
 from orca_pipeline.stages.pipeline import BuildRequest, Progress
 
 
-def build_definitions(data: Path, **resources: object) -> dg.Definitions:
-    """`resources` replace the usual ones of the same key."""
+def build_definitions(data: Path, settings: Settings | None = None, **resources: object) -> dg.Definitions:
+    """`settings` say what runs by itself. `resources` replace the usual ones of the same key."""
+    settings = settings or Settings()
 
     def with_progress(progress: Progress) -> dg.Definitions:
-        return build_definitions(data, **resources | {"progress": progress})
+        return build_definitions(data, settings, **resources | {"progress": progress})
 
     usual = {
         "pipeline": PipelineResource(data=DataFolder(data)),
@@ -29,6 +31,8 @@ def build_definitions(data: Path, **resources: object) -> dg.Definitions:
     return dg.Definitions(
         assets=[*recordings.DEFINITIONS, *flags.DEFINITIONS, *revision.DEFINITIONS, *review.DEFINITIONS],
         jobs=[build_job(with_progress), *JOBS],
+        schedules=automation.schedules(DataFolder(data), settings),
+        sensors=automation.sensors(DataFolder(data), settings),
         resources=usual | resources,
         # A process for each step would cost more than most steps do.
         executor=dg.in_process_executor,
@@ -37,4 +41,5 @@ def build_definitions(data: Path, **resources: object) -> dg.Definitions:
 
 @dg.definitions
 def defs() -> dg.Definitions:
-    return build_definitions(BuildRequest.afresh(None, {}).settings.data.resolve())
+    settings = BuildRequest.afresh(None, {}).settings
+    return build_definitions(settings.data.resolve(), settings)

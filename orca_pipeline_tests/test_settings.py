@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from orca_pipeline.errors import InputError
-from orca_pipeline.settings import Settings, given_layer
+from orca_pipeline.settings import Settings, file_layer, given_layer, resolve
 from orca_pipeline.stages.data_folder import DataFolder
 from orca_pipeline.stages.pipeline import BuildRequest, settings_after_last_build
 
@@ -91,3 +91,20 @@ def test_the_salt_is_made_once_and_kept_private(tmp_path, monkeypatch):
 def test_every_setting_is_documented(file, pattern):
     keys = {field.alias or name for name, field in Settings.model_fields.items()}
     assert keys <= set(re.findall(pattern, (ROOT / file).read_text(), re.MULTILINE))
+
+
+def test_a_live_table_has_paths_from_its_file_and_reaches_no_stage(tmp_path):
+    file = tmp_path / "orca.toml"
+    file.write_text('[live]\nsystem = "shop.yaml"\nflags.file = "flags.json"\nprometheus.url = "http://127.0.0.1:9"')
+    settings = resolve(file_layer(file))
+    assert (settings.live.flags.file, settings.live.system) == (tmp_path / "flags.json", str(tmp_path / "shop.yaml"))
+    assert settings.live.prometheus.promtool == "promtool"
+    assert settings.for_stages() == Settings().for_stages()
+
+
+def test_a_password_in_an_address_is_refused_and_not_repeated(tmp_path):
+    file = tmp_path / "orca.toml"
+    file.write_text('[live]\nopensearch.url = "http://admin:hunter2@127.0.0.1:9"')
+    with pytest.raises(InputError, match="password_env") as raised:
+        file_layer(file)
+    assert "hunter2" not in f"{raised.value} {raised.value.__cause__}"

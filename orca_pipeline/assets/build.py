@@ -13,14 +13,14 @@ from filelock import Timeout
 
 from orca_pipeline.assets import jobs
 from orca_pipeline.assets.flags import FOR_A_FLAG
+from orca_pipeline.assets.launching import PART_OF_A_BUILD, run_here
 from orca_pipeline.assets.recordings import FROM_A_RECORDING, INCIDENT_RUN, SourceConfig
 from orca_pipeline.assets.revision import FOR_A_REVISION
 from orca_pipeline.assets.stage_asset import FLAG, RECORDING, Results, StageAsset, stamp, title
 from orca_pipeline.errors import InputError, RunError
 from orca_pipeline.llm.client import ModelError
-from orca_pipeline.resources.instance import LOCATION
 from orca_pipeline.settings import Source
-from orca_pipeline.stages import recordings
+from orca_pipeline.stages import live, recordings
 from orca_pipeline.stages.cache import MissingResultError
 from orca_pipeline.stages.data_folder import DataFolder
 from orca_pipeline.stages.exclusions import excluded_cases
@@ -29,10 +29,6 @@ from orca_pipeline.stages.models import MODEL_INPUT
 from orca_pipeline.stages.pipeline import BuildRequest, Pipeline, Progress
 from orca_pipeline.stages.summary import BuildSummary, summarize
 from orca_pipeline.tasks.rca.matrix import load_matrix
-
-_PART_OF_A_BUILD = {"orca/part_of": "build"}
-# The UI lists a run under its job by this tag, which only runs that the UI launched would have.
-_IN_THE_UI = {".dagster/repository": f"__repository__@{LOCATION}"}
 
 
 def run_build(
@@ -55,7 +51,10 @@ def run_build(
     source_code(pipeline)
     with _one_build_at_a_time(data, instance, progress):
         for name in names:
-            if name != new:
+            if name == new:
+                live.require_not_live(data, name)
+            else:
+                live.require_not_unfinished(data, name)
                 recordings.require_stored(pipeline, name)
         runs = _Runs(definitions, instance, pipeline)
         for name in names:
@@ -70,6 +69,8 @@ def run_build(
         refresh = settings.models.refresh and not forced
         if not runs.are_current(FOR_A_REVISION, "", refresh=refresh):
             runs.launch(jobs.MAKE_REVISION, "", "revision", {}, refresh=refresh)
+        for name in names:
+            data.mark_built(name)
         return summarize(runs.pipeline, runs.computed, runs.seconds)
 
 
@@ -112,7 +113,7 @@ def _one_build_at_a_time(data: DataFolder, instance: dg.DagsterInstance, progres
     try:
         # A killed build leaves its run in progress for ever, where it would hold a place in the UI's queue.
         unfinished = [dg.DagsterRunStatus.NOT_STARTED, dg.DagsterRunStatus.STARTING, dg.DagsterRunStatus.STARTED]
-        for run in instance.get_runs(dg.RunsFilter(statuses=unfinished, tags=_PART_OF_A_BUILD)):
+        for run in instance.get_runs(dg.RunsFilter(statuses=unfinished, tags=PART_OF_A_BUILD)):
             instance.report_run_failed(run, "The build that started this run was killed.")
         yield
     finally:
@@ -168,25 +169,17 @@ class _Runs:
         settings = self.pipeline.settings.for_stages()
         settings["models"]["refresh"] = refresh
         resource = {"settings": settings, "after_last_build": False}
-        run_config = {
-            "ops": ops,
-            "resources": {"pipeline": {"config": resource}},
-            "loggers": {"console": {"config": {"log_level": "CRITICAL"}}},
-        }
         try:
-            result = self.definitions.resolve_job_def(job).execute_in_process(
-                run_config,
-                instance=self.instance,
-                partition_key=partition or None,
-                tags=_PART_OF_A_BUILD | _IN_THE_UI,
+            result = run_here(
+                self.definitions.resolve_job_def(job),
+                self.instance,
+                partition,
+                {"ops": ops, "resources": {"pipeline": {"config": resource}}},
+                tags=PART_OF_A_BUILD,
                 resources={"models": self.pipeline.models},
             )
-        except dg.DagsterExecutionInterruptedError as error:
-            raise KeyboardInterrupt from error
         except DagsterAssetCheckFailedError as error:
             raise RunError(f"{label}: {' '.join(str(error).split())}. The UI shows the details.") from error
-        except dg.Failure as failure:
-            raise (failure.__cause__ or RunError(str(failure.description))) from None
 
         self.pipeline = replace(self.pipeline)  # Forgets the results that it looked up before this run.
         worked = False

@@ -1,6 +1,7 @@
 """The assets partitioned by recording."""
 
 from collections.abc import Callable, Iterator
+from pathlib import Path
 
 import dagster as dg
 from pydantic import Field
@@ -23,9 +24,10 @@ from orca_pipeline.documents import validate
 from orca_pipeline.errors import InputError, RunError
 from orca_pipeline.recording.recording import Recording
 from orca_pipeline.resources.pipeline import PipelineResource
+from orca_pipeline.resources.pools import LIVE_SYSTEM, pool_slot
 from orca_pipeline.settings import Settings, Source, given_layer, resolve
-from orca_pipeline.stages import recordings
-from orca_pipeline.stages.cache import Step
+from orca_pipeline.stages import live, recordings
+from orca_pipeline.stages.cache import Result, Step
 from orca_pipeline.stages.flags import flag_key
 from orca_pipeline.stages.pipeline import Pipeline, Progress
 from orca_pipeline.telemetry.schema import TABLES
@@ -65,6 +67,11 @@ class SourceConfig(dg.Config):
 
 class IncidentRunConfig(SourceConfig):
     keep_stored: bool = Field(default=False, description="Report the stored recording, and do not read its source.")
+    live: bool = Field(default=False, description="Inject the schedule into the live system, instead of simulating.")
+    speed: float | None = Field(default=None, description="With `live`: how many times faster than written to run.")
+    restored: str | None = Field(
+        default=None, description="With `live`: an ORCA-bench data folder whose snapshots the stores hold."
+    )
 
 
 def _report_recording(_: Pipeline, results: Results) -> Report:
@@ -135,7 +142,7 @@ def _one(step: Callable[[Pipeline, str], Step]) -> Callable[[Pipeline, str], dic
 
 INCIDENT_RUN = StageAsset(
     recordings.INCIDENT_RUN,
-    "A recording: raw telemetry and the event log, from the simulated shop or from files.",
+    "A recording: raw telemetry and the event log, from the simulated shop, a live system or files.",
     RECORDING,
     deps=(),
     steps=_one(lambda pipeline, name: recordings.incident_run(pipeline, name, recordings.last_source(pipeline, name))),
@@ -170,6 +177,33 @@ SIGNALS = StageAsset(
 FROM_A_RECORDING = (SNAPSHOT_TARBALL, TELEMETRY, SIGNALS)
 
 
+def _record(context: dg.AssetExecutionContext, pipeline: Pipeline, name: str, config: IncidentRunConfig) -> Result:
+    values = {key: value for key, value in config.values().items() if value is not None}
+    keep_stored, is_live = values.pop("keep_stored"), values.pop("live")
+    if keep_stored or not context.selected_asset_keys:
+        return recordings.recorded(pipeline, name)
+    if live.is_finished(pipeline.data, name) and (is_live or not values):
+        pipeline.progress.note(f"{name} is a finished live recording, so it stays as it is.")
+        return recordings.recorded(pipeline, name)
+    if is_live or (live.is_unfinished(pipeline.data, name) and not values):
+        request = _live_request(values)
+        live.check_request(pipeline.data, name, request, pipeline.settings)
+        with pool_slot(context, LIVE_SYSTEM, pipeline.data, pipeline.progress):
+            return live.record_live_system(pipeline, name, request)
+    if only_live := sorted(values.keys() & {"speed", "restored"}):
+        raise InputError("applies only with `live: true`", place=only_live[0])
+    live.require_not_live(pipeline.data, name)
+    given = given_layer(values, "the run config")
+    return recordings.record(pipeline, name, resolve(given).source if given else None)
+
+
+def _live_request(values: dict[str, object]) -> live.LiveRequest:
+    if others := sorted(values.keys() - live.LiveRequest.model_fields.keys()):
+        raise InputError("does not apply to a live recording", place=others[0])
+    paths = {key: Path(str(values[key])).expanduser().resolve() for key in values.keys() & {"schedule", "restored"}}
+    return validate(live.LiveRequest, values | paths, "the run config")
+
+
 @dg.multi_asset(
     specs=[INCIDENT_RUN.spec(GROUP)],
     check_specs=INCIDENT_RUN.check_specs(),
@@ -182,15 +216,11 @@ def incident_run(
     pipeline: PipelineResource,
     progress: dg.ResourceParam[Progress],
 ) -> Iterator[dg.MaterializeResult[None] | dg.AssetCheckResult]:
-    name, values = context.partition_key, config.values()
+    name = context.partition_key
     try:
         validate(Settings, {"name": name}, "the partition key")
         opened = pipeline.open(progress)
-        if values.pop("keep_stored") or not context.selected_asset_keys:
-            result = recordings.recorded(opened, name)
-        else:
-            given = given_layer(values, "the run config")
-            result = recordings.record(opened, name, resolve(given).source if given else None)
+        result = _record(context, opened, name, config)
         flags = sorted({flag_key(incident.fault) for incident in Recording(result.folder).incidents})
         context.instance.add_dynamic_partitions(str(FLAG.name), flags)
         yield from outputs(context, INCIDENT_RUN, {name: result}, _report_recording(opened, {name: result}))

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from orca_pipeline.errors import InputError, RunError
 from orca_pipeline.identity import digest
 from orca_pipeline.llm.client import Usage
 from orca_pipeline.resources.pipeline import PipelineResource
+from orca_pipeline.resources.pools import MODEL_PROVIDER, pool_slot
 from orca_pipeline.stages.cache import Result, Stage, Step
 from orca_pipeline.stages.models import MODEL_INPUT, ModelSession
 from orca_pipeline.stages.pipeline import Pipeline, Progress
@@ -181,11 +183,13 @@ def define(name: str, group: str, assets: Sequence[StageAsset]) -> dg.AssetsDefi
                 partition = context.partition_key if asset.partitions else ""
                 steps, results = asset.steps(opened, partition), {}
                 used_before = replace(models.usage)
-                for number, (label, step) in enumerate(steps.items(), start=1):
-                    count = f": {number} of {len(steps)}" if len(steps) > 1 else ""
-                    progress.working(title(asset.stage.name, partition) + count)
-                    again = config.recompute or (opened.settings.models.refresh and MODEL_INPUT in step.inputs)
-                    results[label] = step.run(recompute=again) if selected else step.require()
+                may_ask = selected and any(MODEL_INPUT in step.inputs for step in steps.values())
+                with pool_slot(context, MODEL_PROVIDER, opened.data, progress) if may_ask else nullcontext():
+                    for number, (label, step) in enumerate(steps.items(), start=1):
+                        count = f": {number} of {len(steps)}" if len(steps) > 1 else ""
+                        progress.working(title(asset.stage.name, partition) + count)
+                        again = config.recompute or (opened.settings.models.refresh and MODEL_INPUT in step.inputs)
+                        results[label] = step.run(recompute=again) if selected else step.require()
                 report = asset.report(opened, results)
                 report = replace(report, metadata=report.metadata | _model_use(results, used_before, models.usage))
                 yield from outputs(context, asset, results, report)

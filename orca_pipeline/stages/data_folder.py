@@ -17,6 +17,10 @@ class NamedRecording(Stored):
 
     key: str
     source: Source
+    is_live: bool = False
+    """It was taken from a live system, so it is never made again, and its name never points elsewhere."""
+    is_built: bool = False
+    """Of a live one: a build has used it, so the sensor need not."""
 
 
 class LastBuild(Stored):
@@ -36,6 +40,11 @@ class DataFolder:
     @property
     def recordings(self) -> Path:
         return self.root / "recordings"
+
+    @property
+    def live(self) -> Path:
+        """The work of unfinished live recordings, by name."""
+        return self.root / "live"
 
     @property
     def cache(self) -> Path:
@@ -71,6 +80,10 @@ class DataFolder:
 
     def name_recording(self, name: str, recording: NamedRecording) -> None:
         recording.save(self._name_file(name))
+
+    def mark_built(self, name: str) -> None:
+        if (named := self.named_recording(name)) and named.is_live and not named.is_built:
+            self.name_recording(name, named.model_copy(update={"is_built": True}))
 
     def _name_file(self, name: str) -> Path:
         return self.recordings / f"{name}.json"

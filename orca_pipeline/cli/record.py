@@ -1,0 +1,118 @@
+"""`record`: runs a schedule on the live system, and stores what its telemetry showed."""
+
+import shlex
+import signal
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from orca_pipeline.cli.shared import Shared, program_name, shown
+from orca_pipeline.errors import InputError, RunError
+
+if TYPE_CHECKING:
+    from orca_pipeline.settings import Settings
+    from orca_pipeline.stages.data_folder import DataFolder
+    from orca_pipeline.stages.live import LiveRequest
+
+
+def record(
+    shared: Shared,
+    schedule: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The schedule to inject. Default: the settings', or the demo's.")
+    ] = None,
+    days: Annotated[int | None, typer.Option(metavar="N", help="Run this many of the schedule's days.")] = None,
+    speed: Annotated[float | None, typer.Option(metavar="X", help="Run it this many times faster.")] = None,
+    name: Annotated[
+        str | None, typer.Option("--name", metavar="NAME", help="Name the recording. Default: after the time.")
+    ] = None,
+    reset: Annotated[bool, typer.Option("--reset", help="Only turn the system's faults off.")] = False,
+    restored: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Inject nothing: record this ORCA-bench data folder, already restored."),
+    ] = None,
+) -> None:
+    """Inject faults into the live system that [live] describes, and record it.
+
+    After a crash or Ctrl-C, the same command resumes the recording.
+    """
+    from orca_pipeline.documents import validate
+    from orca_pipeline.stages import live
+
+    settings, data = shared.settings(), shared.data_folder()
+    given = {"schedule": schedule, "days": days, "speed": speed, "restored": restored}
+    if reset:
+        if other := next((key for key, value in (given | {"name": name}).items() if value is not None), None):
+            raise InputError("has no effect with --reset, which only turns faults off", place=f"--{other}")
+        from orca_pipeline.recording.live.runner import reset_faults
+
+        reset_faults(settings.live)
+        shared.say({"reset": True}, "The system's faults are off.")
+        return
+
+    shared.flags(name=name)  # Refuses a name that is not a plain file name.
+    absolute = {key: value.resolve() if isinstance(value, Path) else value for key, value in given.items()}
+    request = validate(live.LiveRequest, absolute, "the command line")
+    name = name or live.name_for(data, request, settings)
+    live.check_request(data, name, request, settings)
+    was_finished = live.is_finished(data, name)
+    try:
+        folder = _materialize(data, name, request, settings)
+    except (KeyboardInterrupt, RunError):
+        if live.is_unfinished(data, name):
+            typer.echo(f"{name} is unfinished. To resume it: {_command(shared, 'record --name', name)}", err=True)
+        raise
+    _report(shared, name, folder, was_finished=was_finished)
+
+
+def _materialize(data: "DataFolder", name: str, request: "LiveRequest", settings: "Settings") -> Path:
+    from orca_pipeline.assets.jobs import RECORD_LIVE
+    from orca_pipeline.assets.launching import live_run_config, run_here
+    from orca_pipeline.assets.stage_asset import RECORDING
+    from orca_pipeline.cli._progress import terminal_progress
+    from orca_pipeline.definitions import build_definitions
+    from orca_pipeline.resources.instance import open_instance
+    from orca_pipeline.stages.pipeline import Pipeline
+    from orca_pipeline.stages.recordings import recorded
+
+    # A service manager's stop, or a closed terminal, ends the run as Ctrl-C does. Under nohup, a hangup stays ignored.
+    endings = [number for number in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(number) == signal.SIG_DFL]
+    for number in endings:
+        signal.signal(number, signal.default_int_handler)
+    try:
+        with terminal_progress() as progress, open_instance(data) as instance:
+            progress.working(f"recording {name}")
+            instance.add_dynamic_partitions(str(RECORDING.name), [name])
+            job = build_definitions(data.root, progress=progress).resolve_job_def(RECORD_LIVE)
+            result = run_here(job, instance, name, live_run_config(request, settings))
+            for check in result.get_asset_check_evaluations():
+                if not check.passed:
+                    progress.note(f"  warning, {check.check_name}: {check.description}")
+            return recorded(Pipeline(data, settings, progress), name).folder
+    finally:
+        for number in endings:
+            signal.signal(number, signal.SIG_DFL)
+
+
+def _report(shared: Shared, name: str, folder: Path, *, was_finished: bool) -> None:
+    from orca_pipeline.recording.recording import Recording
+
+    recording = Recording(folder)
+    info = recording.info
+    document = info.model_dump(mode="json", include={"source", "period", "rows", "notes"})
+    document |= {"recording": name, "path": shown(folder), "incidents": len(recording.incidents)}
+    lines = [
+        f"\n{name} was already finished, so nothing was injected" if was_finished else f"\nRecorded {name}",
+        f"  telemetry  ({info.source}) {', '.join(f'{count:,} {table}' for table, count in info.rows.items())}",
+        f"  period     {info.period.start:%Y-%m-%d %H:%M:%S} to {info.period.end:%Y-%m-%d %H:%M:%S} UTC",
+        f"  incidents  {len(recording.incidents)}",
+        *(f"  note       {note}" for note in info.notes),
+        f"\nNext: {_command(shared, 'build --recording', name)}",
+    ]
+    shared.say(document, "\n".join(lines))
+
+
+def _command(shared: Shared, words: str, name: str) -> str:
+    places = (("--data", shared.data), ("--config", shared.config))
+    options = "".join(f" {option} {shlex.quote(str(path))}" for option, path in places if path)
+    return f"{program_name()} {words} {name}{options}"
