@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from orca_pipeline.curation import templates
@@ -10,6 +10,7 @@ from orca_pipeline.curation.batches import ERROR_TEXT
 from orca_pipeline.curation.episodes import Failure, Pattern
 from orca_pipeline.curation.probes import Probe
 from orca_pipeline.curation.series import Series
+from orca_pipeline.telemetry.prometheus_labels import labels_with_service
 from orca_pipeline.telemetry.schema import KNOWN_AT, TableName
 from orca_pipeline.telemetry.sql import literal
 
@@ -131,14 +132,26 @@ def _count_of(series: Series) -> str:
     return series.name.removesuffix("_sum") + "_count"
 
 
-def promql(series: Series) -> str:
+def promql(series: Series, others: Iterable[Series] = ()) -> str:
+    """In the unit of `series_query`. `others` are the recording's series, of which it must select no other."""
+    own = labels_with_service(series.service, series.labels)
+    # A selector also takes series that have more labels, unless it says that those are empty.
+    for other in others:
+        if other.name in (series.name, _count_of(series) if series.reading == "mean" else ""):
+            theirs = labels_with_service(other.service, other.labels)
+            if all(theirs.get(key, "") == value for key, value in own.items()):
+                own = dict.fromkeys(theirs, "") | own
+
     def selector(name: str) -> str:
         plain = bool(_PROMETHEUS_NAME.fullmatch(name))
-        labels = series.labels if plain else {"__name__": name} | series.labels
-        matchers = ",".join(f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in labels.items())
+        labels = own if plain else {"__name__": name} | own
+        matchers = ",".join(f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in sorted(labels.items()))
         return f"{name if plain else ''}{{{matchers}}}"
 
     if series.reading == "gauge":
         return f"avg({selector(series.name)})"
     rate = f"sum(rate({selector(series.name)}[5m]))"
-    return rate if series.reading == "rate" else f"{rate} / sum(rate({selector(_count_of(series))}[5m]))"
+    if series.reading == "rate":
+        # An error counter is born at its first error, and would else have no baseline to rise from.
+        return f"60 * {rate} or vector(0)"
+    return f"{rate} / sum(rate({selector(_count_of(series))}[5m]))"

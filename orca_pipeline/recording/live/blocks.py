@@ -2,9 +2,11 @@
 
 import hashlib
 import json
+import os
 import shutil
 import subprocess
 import tempfile
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -73,6 +75,11 @@ class BlockFolder:
             block = made / metas[0]["ulid"]
             renamed = metas[0] | {"ulid": name, "compaction": {"level": 1, "sources": [name]}}
             (block / "meta.json").write_text(json.dumps(renamed, indent="\t"))
+            # In a container, Prometheus is another user. Only root can hand it the files.
+            owner = self._folder.stat()
+            with suppress(PermissionError):
+                for path in (block, *block.rglob("*")):
+                    os.chown(path, owner.st_uid, owner.st_gid)
             block.rename(self._folder / name)
             self._held.add(name)
         return count

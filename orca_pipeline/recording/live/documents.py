@@ -71,6 +71,9 @@ def _put_template(client: OpenSearch, prefix: str, kind: Kind) -> None:
     # The older sort of template, at a low order: Jaeger's own, or the server's owner's, then has the last word.
     settings = {"number_of_shards": 1, "auto_expand_replicas": "0-1"}
     body = {"index_patterns": [f"{prefix}*"], "order": -1, "settings": settings, "mappings": MAPPINGS[kind]}
+    if kind != "logs":
+        # Without it Jaeger names each day back to the recording's, in an address that is soon too long.
+        body["aliases"] = {f"{prefix}read": {}}
     client.indices.put_template(name=f"orca-{prefix}daily", body=body)
 
 
