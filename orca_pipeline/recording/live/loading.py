@@ -104,7 +104,7 @@ def _refuse_later_documents(client: OpenSearch, endpoint: OpenSearchEndpoint, cu
         "doc.containsKey('startTime') && doc.containsKey('duration') && !doc['startTime'].empty"
         " && !doc['duration'].empty && doc['startTime'].value + doc['duration'].value > params.cut"
     )
-    later = {
+    later: dict[str, dict[str, Any]] = {
         index_prefix(endpoint, "spans"): {"script": {"script": {"source": ends_later, "params": {"cut": cut_us}}}},
         index_prefix(endpoint, "logs"): {"range": {"@timestamp": {"gt": cut_us // 1000, "format": "epoch_millis"}}},
     }
