@@ -1,6 +1,6 @@
 """A recording: what every source ends as, and all that later stages read."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -66,8 +66,13 @@ class Recording:
         period: Period,
         time_zone: str = "UTC",
         notes: Sequence[str] = (),
+        gaps: Mapping[TableName, Sequence[Period]] | None = None,
     ) -> None:
-        """Describes the telemetry that a source has written. `recording.json` comes last, and marks it whole."""
+        """Describes the telemetry that a source has written. `recording.json` comes last, and marks it whole.
+
+        `gaps` is time of which the source knows that records are missing, however short it is and whatever is left.
+        """
+        measured = measure_coverage(self.telemetry)
         ordered = sorted(incidents, key=lambda incident: (incident.start, incident.id))
         EventLog(incidents=tuple(ordered)).save(self.folder / "events.json")
         system.save(self.folder / "system.json")
@@ -76,6 +81,6 @@ class Recording:
             period=period,
             time_zone=time_zone,
             rows=self.telemetry.rows(),
-            coverage=measure_coverage(self.telemetry),
+            coverage={table: subtract(covered, (gaps or {}).get(table, ())) for table, covered in measured.items()},
             notes=tuple(notes),
         ).save(self.folder / "recording.json")

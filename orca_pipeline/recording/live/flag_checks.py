@@ -1,0 +1,62 @@
+"""Finds, before a run starts, what in the system's flags would make a scheduled change do nothing."""
+
+from collections.abc import Iterator, Mapping, Set
+from difflib import get_close_matches
+
+from orca_pipeline.errors import InputError
+from orca_pipeline.recording.live.flags import Definition, Flags, off_variant, setting, variants
+from orca_pipeline.recording.notes import naming
+from orca_pipeline.recording.schedule import OFF
+from orca_pipeline.recording.system import System
+
+_COMPUTED = object()
+
+
+def check_flags(flags: Flags, needed: Mapping[str, Set[str]], system: System) -> list[str]:
+    """Raises an InputError that lists every obstacle to the needed variants. Returns notes on lesser matters."""
+    definitions = flags.read()
+    problems = [f"{flag}: {cause}" for flag in sorted(needed) for cause in _problems(flag, needed[flag], definitions)]
+    if problems:
+        heading = [f"{len(problems)} problems"] if len(problems) > 1 else []
+        raise InputError("\n  ".join(heading + problems), file=flags.name)
+    targeted = [flag for flag in sorted(needed) if definitions[flag].get("targeting")]
+    others = sorted(system.faults.keys() & definitions.keys() - needed.keys())
+    left_on = [flag for flag in others if setting(definitions[flag]) != OFF]
+    return [
+        *naming("Flags whose targeting rule spares some requests", targeted),
+        *naming("Faults that were on, and were left on because the schedule does not name them", left_on),
+    ]
+
+
+def _problems(flag: str, needed: Set[str], definitions: Mapping[str, Definition]) -> Iterator[str]:
+    if flag not in definitions:
+        close = get_close_matches(flag, definitions, n=1)
+        yield f"no such flag; did you mean {close[0]!r}?" if close else "no such flag"
+        return
+    definition = definitions[flag]
+    known, off = variants(definition), off_variant(definition)
+    if definition.get("state") != "ENABLED":
+        yield f"its state is {definition.get('state')!r}, so flagd does not serve it; make it 'ENABLED'"
+    for variant in sorted(needed - {OFF, *known}) + ([] if off else [OFF]):
+        yield f"no variant {variant!r}. It has: {', '.join(known)}"
+    if rule := definition.get("targeting"):
+        outcomes = list(_outcomes(rule))
+        if None not in outcomes:
+            yield "its targeting rule can decide every request, so a new default would change nothing; remove the rule"
+        elif any(outcome not in (None, off) for outcome in outcomes):
+            yield "its targeting rule can keep the fault on for some requests while the flag is off; remove the rule"
+
+
+def _outcomes(rule: object) -> Iterator[object]:
+    """What a JsonLogic rule can return. flagd uses the default variant only where that is null."""
+    pending = [rule]
+    while pending:
+        match pending.pop():
+            case {"if": [*parts]}:
+                pending += [*parts[1::2], parts[-1] if len(parts) % 2 else None]
+            case bool(truth):
+                yield str(truth).lower()
+            case None | str() as outcome:
+                yield outcome
+            case _:
+                yield _COMPUTED
