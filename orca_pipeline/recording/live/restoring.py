@@ -24,6 +24,7 @@ from orca_pipeline.recording.live.snapshots import (
 )
 
 LONGEST_RESTORE_S = 12 * 3600
+RETENTION = "--storage.tsdb.retention.time=100y"
 
 _CONSOLIDATED = "-consolidated"
 _UNFINISHED = ".tmp-for-creation"
@@ -67,10 +68,7 @@ def restore_snapshot(folder: Path, settings: LiveSettings, name: str | None = No
             indices = _restore_indices(snapshot, opensearch)
     except OSError as error:
         raise RunError(f"Snapshot {snapshot.name} could not be restored: {error}") from error
-    next_step = (
-        f"Start or restart Prometheus on {tsdb}, with no scraping and with --storage.tsdb.retention.time=100y, "
-        "or it may delete the older blocks."
-    )
+    next_step = f"Start or restart Prometheus on {tsdb}, with no scraping, and with {RETENTION} to keep old blocks."
     return Restored(snapshot.name, snapshot.opensearch_name, indices, len(snapshot.blocks), next_step)
 
 

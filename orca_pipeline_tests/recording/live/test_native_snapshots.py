@@ -5,12 +5,14 @@ import uuid
 from datetime import UTC, datetime
 
 import httpx
+import pyarrow as pa
 import pytest
 
 from orca_pipeline.errors import InputError, RunError
 from orca_pipeline.identity import folder_digest
 from orca_pipeline.recording.events_file import ListedEvents
 from orca_pipeline.recording.live.config import LiveSettings
+from orca_pipeline.recording.live.remote_write import write_samples
 from orca_pipeline.recording.live.restoring import find_snapshot, restore_snapshot
 from orca_pipeline.recording.live.snapshots import keep_snapshots, take_snapshot
 from orca_pipeline_tests.bringing import bring, series
@@ -165,3 +167,19 @@ def test_a_repository_that_the_server_has_mounted_is_read_where_it_lies(settings
             restore_snapshot(recording.folder, elsewhere)
         restore_snapshot(recording.folder, mounted)
     assert indices_of(opensearch) == {LOGS: 1}
+
+
+def test_samples_that_are_not_yet_in_a_block_are_saved_and_never_overwritten(opensearch, prometheus, recording):
+    settings, moment = settings_for(opensearch, prometheus), datetime(2026, 4, 19, tzinfo=UTC)
+    add_log(opensearch)
+    write_samples(settings.prometheus, pa.table({"name": ["up"], "labels": ["{}"], "value": [7.0], "time": [moment]}))
+    keep_snapshots(settings, [take_snapshot(settings)], recording.folder)
+    opensearch.empty()
+    with pytest.raises(InputError, match="already has samples"):
+        restore_snapshot(recording.folder, settings)
+    with Prometheus() as fresh:
+        fresh.stop()
+        restore_snapshot(recording.folder, settings_for(opensearch, fresh))
+        fresh.start()
+        reply = httpx.get(f"{fresh.url}/api/v1/query", params={"query": "up[1h]", "time": moment.timestamp() + 1})
+    assert reply.json()["data"]["result"][0]["values"] == [[moment.timestamp(), "7"]]
