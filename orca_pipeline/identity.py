@@ -23,8 +23,15 @@ def file_digest(path: Path) -> str:
 
 def folder_digest(folder: Path) -> str:
     """A digest of the names and contents of all the files below a folder."""
-    files = (path for path in folder.rglob("*") if path.is_file())
-    return digest({path.relative_to(folder).as_posix(): file_digest(path) for path in files})
+    # Native snapshots are mostly hard links to the same files, which need reading only once.
+    by_inode: dict[tuple[int, int], str] = {}
+    by_name = {}
+    for path in filter(Path.is_file, folder.rglob("*")):
+        status = path.stat()
+        if (inode := (status.st_dev, status.st_ino)) not in by_inode or not status.st_ino:
+            by_inode[inode] = file_digest(path)
+        by_name[path.relative_to(folder).as_posix()] = by_inode[inode]
+    return digest(by_name)
 
 
 def seed_for(*identity: object) -> int:
