@@ -47,8 +47,6 @@ class Capture:
     """All state is in `folder`, so a new instance goes on where another stopped."""
 
     def __init__(self, settings: LiveSettings, folder: Path) -> None:
-        if not (settings.opensearch or settings.prometheus):
-            raise InputError("there is no store to read; set live.opensearch.url or live.prometheus.url", place="live")
         self._settings = settings
         self._open = partial(open_state, folder, min(math.ceil(settings.capture_interval_s), _LONGEST_WINDOW_S))
 
@@ -104,11 +102,21 @@ class Capture:
         return Captured(notes, {table: holes for table, holes in gaps.items() if holes}, _marked_simulated(out))
 
     def _exports(self) -> Iterator[Export]:
-        opensearch, prometheus = self._settings.opensearch, self._settings.prometheus
-        exports: list[Export] = [OpenSearchExport(opensearch, table) for table in TABLES[:2]] if opensearch else []
-        for export in (*exports, *([PrometheusExport(prometheus)] if prometheus else [])):
+        for export in exports_of(self._settings):
             with closing(export):
                 yield export
+
+
+def exports_of(settings: LiveSettings) -> list[Export]:
+    """One for each table that has a store. Each connects when it is first used."""
+    exports: list[Export] = []
+    if settings.opensearch:
+        exports += [OpenSearchExport(settings.opensearch, "spans"), OpenSearchExport(settings.opensearch, "logs")]
+    if settings.prometheus:
+        exports.append(PrometheusExport(settings.prometheus))
+    if not exports:
+        raise InputError("there is no store to read; set live.opensearch.url or live.prometheus.url", place="live")
+    return exports
 
 
 def capture_period(settings: LiveSettings, period: Period, out: Telemetry) -> Captured:
@@ -133,15 +141,16 @@ class _Pass:
     def run(self, due_s: float) -> int:
         """Gives how many records were found to have vanished from the store."""
         state = self._state
-        windows = [each for each in self._windows if due_s == math.inf or self._is_recent(each) or _is_behind(each)]
-        if not windows:
+        wanted = (due_s == math.inf or self._is_recent(each) or _is_behind(each) for each in self._windows)
+        if (first := next((place for place, is_wanted in enumerate(wanted) if is_wanted), None)) is None:
             return 0
-        first = self._starts_s.index(windows[0].start_s)
         windows = self._windows[first:]
         # Windows that are not yet due are counted too, so that a loss among them shows.
         for window, count in zip(windows, self._export.count(self._starts_s[first:]), strict=True):
             if count < window.seen:
                 self._lose(window, window.seen - count)
+                if _is_behind(window):
+                    state.add_gap(self._table, _period_of(window.start_s, window.start_s + state.window_s))
             window.seen = count
             if not count and window.start_s + state.window_s <= due_s:
                 window.fetched = 0
@@ -172,8 +181,6 @@ class _Pass:
     def _lose(self, window: Window, count: int) -> None:
         window.vanished += count
         self._vanished += count
-        if _is_behind(window):
-            self._state.add_gap(self._table, _period_of(window.start_s, window.start_s + self._state.window_s))
         # Whatever took recent records may have taken those that came since the last fetch. Retention takes old ones.
         if self._is_recent(window):
             self._state.add_gap(self._table, _period_of(self._unfetched_from_s, self._end_s))
@@ -211,7 +218,7 @@ def _marked_simulated(telemetry: Telemetry) -> bool:
         [(marked,)] = connection.execute("""
             SELECT EXISTS (
                 FROM (SELECT resource FROM spans UNION SELECT resource FROM logs)
-                WHERE (resource ->> '$."orca.simulated"') = 'true'
+                WHERE lower(resource ->> '$."orca.simulated"') = 'true'
             ) OR EXISTS (FROM metrics WHERE contains(labels, '"orca_simulated":"true"'))""").fetchall()
     return bool(marked)
 

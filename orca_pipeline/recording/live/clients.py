@@ -31,8 +31,7 @@ class StoreError(RunError):
             cause = cause.replace(secret, "***")
         self.failure = failure
         self.cause = " ".join(cause.split())[:_LONGEST_CAUSE]
-        store = "OpenSearch" if isinstance(endpoint, OpenSearchEndpoint) else "Prometheus"
-        super().__init__(f"{store} at {endpoint.url} {self.cause}")
+        super().__init__(f"{store_name(endpoint)} at {endpoint.url} {self.cause}")
 
 
 class PrometheusClient(PrometheusConnect):
@@ -84,6 +83,10 @@ def opensearch_client(endpoint: Endpoint) -> opensearchpy.OpenSearch:
 
 def prometheus_client(endpoint: Endpoint) -> PrometheusClient:
     return PrometheusClient(endpoint)
+
+
+def store_name(endpoint: Endpoint) -> str:
+    return "OpenSearch" if isinstance(endpoint, OpenSearchEndpoint) else "Prometheus"
 
 
 @contextmanager

@@ -4,10 +4,12 @@ import hashlib
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from datetime import datetime
 from typing import Any
 
 import opensearchpy
 
+from orca_pipeline.periods import Period, from_micros, to_micros
 from orca_pipeline.recording.live.capture_state import KEY_BYTES, Batch
 from orca_pipeline.recording.live.clients import StoreError, opensearch_client, store_errors
 from orca_pipeline.recording.live.config import OpenSearchEndpoint
@@ -21,6 +23,7 @@ Json = dict[str, Any]
 PAGE_DOCUMENTS = 2000
 _WINDOWS_IN_A_COUNT = 5000
 _SCROLL_KEPT = "5m"
+_MOST_SERVICES = 2000
 # The collector stores a log that has no time of its own under the year 1970 or 1; the time it was observed stands in.
 _UNDATED = {"bool": {"must_not": {"range": {"@timestamp": {"gt": 0, "format": "epoch_millis"}}}}}
 
@@ -42,7 +45,7 @@ class OpenSearchExport:
         with store_errors(self.endpoint), suppress(opensearchpy.AuthorizationException):
             self._client.indices.refresh(index=self.indices)
 
-    def between(self, start_ms: int, end_ms: int) -> dict[str, Json]:
+    def _between(self, start_ms: int, end_ms: int) -> dict[str, Json]:
         """The query for the documents of that time, under the field that dates them. No document matches two."""
 
         def dated(field: str, *conditions: Json) -> Json:
@@ -53,9 +56,11 @@ class OpenSearchExport:
             return {"startTimeMillis": dated("startTimeMillis")}
         return {"@timestamp": dated("@timestamp"), "observedTimestamp": dated("observedTimestamp", _UNDATED)}
 
-    def search(self, start_ms: int, end_ms: int, body: Json, **params: str) -> Json:
+    def _search(self, start_ms: int, end_ms: int, body: Json, **params: str) -> Json:
         """A search of that time, which every shard has answered in full."""
-        query = {"bool": {"should": list(self.between(start_ms, end_ms).values())}}
+        query = {"bool": {"should": list(self._between(start_ms, end_ms).values())}}
+        # Always the same copy of each shard: a replica that is a moment behind would look like a loss.
+        params["preference"] = "orca-pipeline"
         with store_errors(self.endpoint):
             reply = self._client.search(
                 index=self.indices, body={"query": query} | body, allow_partial_search_results=False, **params
@@ -70,9 +75,9 @@ class OpenSearchExport:
             beat = {"fixed_interval": f"{some.step}s", "min_doc_count": 1}
             histograms = {
                 field: {"filter": query, "aggs": {"windows": {"date_histogram": {"field": field} | beat}}}
-                for field, query in self.between(*bounds).items()
+                for field, query in self._between(*bounds).items()
             }
-            reply = self.search(*bounds, {"size": 0, "aggs": histograms})
+            reply = self._search(*bounds, {"size": 0, "aggs": histograms})
             for histogram in reply.get("aggregations", {}).values():
                 counts.update({each["key"] // 1000: each["doc_count"] for each in histogram["windows"]["buckets"]})
         return [counts[start_s] for start_s in starts_s]
@@ -91,10 +96,41 @@ class OpenSearchExport:
             present.update(documents)
         return received, len(held - present)
 
+    def services(self, period: Period) -> Counter[str]:
+        """How many documents each service has in the period."""
+        start_ms, end_ms = (to_micros(moment) // 1000 for moment in period)
+        field = "process.serviceName" if self.table == "spans" else "resource.service.name.keyword"
+        terms = {"services": {"terms": {"field": field, "size": _MOST_SERVICES}}}
+        try:
+            reply = self._search(start_ms, end_ms, {"size": 0, "track_total_hits": True, "aggs": terms})
+            buckets = reply["aggregations"]["services"]["buckets"] if "aggregations" in reply else ()
+            counts = Counter({bucket["key"]: bucket["doc_count"] for bucket in buckets})
+            if counts.total() == reply["hits"]["total"]["value"]:
+                return counts
+        except StoreError as error:
+            if error.failure != "failed":
+                raise
+        # Some mappings keep the name as text alone, which the server cannot count by.
+        counts = Counter()
+        for hits in self._pages(start_ms, end_ms):
+            for records in self._read([hit.get("_source", {}) for hit in hits]).records:
+                counts.update(records["service"].to_pylist())
+        return counts
+
+    def newest(self, before: datetime) -> datetime | None:
+        bounds = 1, to_micros(before) // 1000
+        latest = {
+            field: {"filter": query, "aggs": {"latest": {"max": {"field": field}}}}
+            for field, query in self._between(*bounds).items()
+        }
+        found = self._search(*bounds, {"size": 0, "aggs": latest}).get("aggregations", {}).values()
+        newest_ms = max((each["latest"]["value"] or 0 for each in found), default=0)
+        return from_micros(newest_ms * 1000) if newest_ms else None
+
     def _pages(self, start_ms: int, end_ms: int) -> Iterator[list[Json]]:
         """A scroll reads one frozen view in storage order, so equal times and new documents move no page edge."""
         body = {"size": PAGE_DOCUMENTS, "sort": ["_doc"], "track_total_hits": True}
-        reply = self.search(start_ms, end_ms, body, scroll=_SCROLL_KEPT)
+        reply = self._search(start_ms, end_ms, body, scroll=_SCROLL_KEPT)
         total, received, scroll_id = reply["hits"]["total"]["value"], 0, reply.get("_scroll_id")
         try:
             while hits := reply["hits"]["hits"]:

@@ -3,23 +3,27 @@
 import json
 import math
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator
+from datetime import UTC, datetime
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from orca_pipeline.periods import Period
 from orca_pipeline.recording.live.capture_state import Batch
 from orca_pipeline.recording.live.clients import prometheus_client
 from orca_pipeline.recording.live.config import Endpoint
 from orca_pipeline.telemetry.readers.intake import Intake
-from orca_pipeline.telemetry.readers.prometheus import read_reply
-from orca_pipeline.telemetry.schema import TableName
+from orca_pipeline.telemetry.readers.prometheus import SERVICE_LABELS, read_reply, service_in
+from orca_pipeline.telemetry.schema import UNKNOWN_SERVICE, TableName
 
 PIECE_SAMPLES = 100_000
 _NAMES_IN_A_PIECE = 40
 _WINDOWS_IN_A_COUNT = 1000
+_EVERY_SERIES = '{__name__=~".+"}'
 
 
 class PrometheusExport:
@@ -81,6 +85,21 @@ class PrometheusExport:
                 batch.remarks = intake.remarks
                 keep(batch)
         return received, 0
+
+    def services(self, period: Period) -> Counter[str]:
+        """How many series of each service have a sample in the period."""
+        latest = f"last_over_time({_EVERY_SERIES}[{math.ceil(period.length.total_seconds())}s])"
+        query = f"count by ({', '.join(SERVICE_LABELS)}, job) ({latest})"
+        counts: Counter[str] = Counter()
+        for group in self._client.ask("query", {"query": query, "time": period.end.timestamp()})["data"]["result"]:
+            counts[service_in(group["metric"]) or UNKNOWN_SERVICE] += int(float(group["value"][1]))
+        return counts
+
+    def newest(self, before: datetime) -> datetime | None:
+        """To the minute, and within two hours, since Prometheus can only tell by reading every series."""
+        minutes = {"start": before.timestamp() - 7200, "end": before.timestamp(), "step": 60}
+        reply = self._client.ask("query_range", {"query": f"count(last_over_time({_EVERY_SERIES}[1m]))"} | minutes)
+        return next((datetime.fromtimestamp(each["values"][-1][0], UTC) for each in reply["data"]["result"]), None)
 
     def _pieces(self, window: int) -> Iterator[tuple[list[str], int]]:
         """Names to ask for together, and how many samples they have. Only a single name can exceed a piece."""

@@ -6,12 +6,12 @@ from typing import Any
 from orca_pipeline.telemetry.readers.intake import Intake
 from orca_pipeline.telemetry.readers.vocabulary import json_text, labels_of, metric_name, metric_type_of
 
-_SERVICE_LABELS = ("service_name", "service", "container_name", "k8s_deployment_name", "container", "app")
+SERVICE_LABELS = ("service_name", "service", "container_name", "k8s_deployment_name", "container", "app")
 
 
 def service_in(labels: Mapping[str, str]) -> str:
     """The service that a series describes. OpenTelemetry writes `job` as namespace/name."""
-    return next((labels[key] for key in _SERVICE_LABELS if key in labels), labels.get("job", "").rpartition("/")[2])
+    return next((labels[key] for key in SERVICE_LABELS if key in labels), labels.get("job", "").rpartition("/")[2])
 
 
 def read_reply(reply: dict[str, Any], intake: Intake, unnamed_metric: str) -> None:

@@ -1,0 +1,59 @@
+"""`health`: whether a live system's stores answer, are fresh, and hear from every service."""
+
+from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from orca_pipeline.cli.shared import Shared
+from orca_pipeline.errors import InputError
+
+if TYPE_CHECKING:
+    from orca_pipeline.recording.live.health import Health
+
+
+def health(
+    shared: Shared,
+    within: Annotated[
+        int, typer.Option(metavar="SECONDS", min=1, max=3600, help="How recent a record must be to count.")
+    ] = 300,
+    at: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Judge that moment, not now. UTC unless it has an offset.")
+    ] = None,
+) -> None:
+    """Say what is wrong with the live system's telemetry: unreachable or stale stores, and missing services."""
+    from orca_pipeline.recording.live.health import check_health
+    from orca_pipeline.stages.pipeline import BuildRequest
+
+    settings = BuildRequest.afresh(shared.config, shared.flags()).settings.live
+    found = check_health(settings, _moment(at) if at else datetime.now(UTC), timedelta(seconds=within))
+    shared.say(found.model_dump(mode="json"), _text(found))
+    if not found.healthy:
+        raise typer.Exit(1)
+
+
+def _moment(text: str) -> datetime:
+    from orca_pipeline.periods import from_micros
+    from orca_pipeline.telemetry.readers.times import micros_of, parse_time
+
+    try:
+        micros = micros_of(parse_time(text))
+    except ValueError as error:
+        raise InputError(str(error), place="--at") from error
+    if micros < 86_400 * 10**6:
+        raise InputError("no store holds a time as early as that", place="--at")
+    return from_micros(micros)
+
+
+def _text(found: "Health") -> str:
+    lines: list[str] = []
+    for signal in found.signals:
+        if (heading := f"{signal.store} at {signal.url}") not in lines:
+            lines.append(heading)
+        fine = f"ok, {len(signal.services)} service{'s' * (len(signal.services) != 1)}"
+        verdicts = [f"{problem.kind.upper()}: {problem.message}" for problem in signal.problems] or [fine]
+        lines += [f"  {signal.signal:<8} {verdict}" for verdict in verdicts]
+    lines += [f"{problem.kind.upper()}: {problem.message}" for problem in found.problems]
+    lines.append("Healthy." if found.healthy else "Not healthy.")
+    # Service names and error pages come from outside, and may hold a terminal's control codes.
+    return "\n".join("".join(char if char.isprintable() else "?" for char in line) for line in lines)
