@@ -84,7 +84,7 @@ def _metric_item(signals: Signals, incident: Incident, verdict: SeriesVerdict) -
         baseline=figures[0],
         observed=figures[1],
         unit=query.unit,
-        promql=promql(series),
+        promql=promql(series, signals.index.series),
         labels=series.labels,
     )
 
