@@ -45,7 +45,7 @@ def _claim(instance: dg.DagsterInstance, data: DataFolder, pool: str, run_id: st
         if pool not in storage.get_concurrency_keys():
             storage.set_concurrency_slots(pool, 1)
         free_killed_runs(instance, data)
-        return storage.claim_concurrency_slot(pool, run_id, step).is_claimed
+        return bool(storage.claim_concurrency_slot(pool, run_id, step).is_claimed)
 
 
 def free_killed_runs(instance: dg.DagsterInstance, data: DataFolder) -> None:

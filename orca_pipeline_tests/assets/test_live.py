@@ -1,4 +1,4 @@
-"""`record`, the live `incident_run` and the automation. A stand-in takes the runner's place, which has its own tests."""
+"""`record`, the live `incident_run` and the automation. The runner, which has its own tests, is stood in for."""
 
 import json
 import os

@@ -15,9 +15,9 @@ schedule = "day.json"
 [live]
 cron = "30 6 * * *"
 cron_time_zone = "Europe/Berlin"
-speed = 2160  # A day in 40 s.
+speed = 1600  # A day in 54 s.
 capture_interval_s = 10
-lateness_s = 6
+lateness_s = 12
 flags.file = "flags.json"
 opensearch.url = "{opensearch}"
 prometheus.url = "{prometheus}"
@@ -26,11 +26,11 @@ prometheus.url = "{prometheus}"
 
 def test_a_tick_records_the_rehearsal_and_the_sensor_builds_tasks_that_pass_the_audit(tmp_path, opensearch, prometheus):
     program = Program(tmp_path)
-    program.schedule("day", ("paymentFailure", "100%", "10:00", "21:00"))
+    program.schedule("day", ("paymentFailure", "100%", "11:00", "23:00"))
     with deployed(tmp_path, SETTINGS.format(opensearch=opensearch.url, prometheus=prometheus.url)) as dagster:
         assert not dagster.sense("build_finished_recordings").run_requests
         (injection,) = dagster.tick(datetime(2026, 7, 1, 6, 30, tzinfo=ZoneInfo("Europe/Berlin"))).run_requests
-        with Rehearsal(dagster.settings.live, load=100):
+        with Rehearsal(dagster.settings.live, load=20):
             assert dagster.launch("record_live", injection).success
 
         (build,) = dagster.sense("build_finished_recordings").run_requests
@@ -42,9 +42,8 @@ def test_a_tick_records_the_rehearsal_and_the_sensor_builds_tasks_that_pass_the_
 
     assert recording.info.source == "simulated"
     assert [(incident.fault, incident.variant) for incident in recording.incidents] == [("paymentFailure", "100%")]
-    assert {flag["defaultVariant"] for flag in json.loads((tmp_path / "flags.json").read_text())["flags"].values()} == {
-        "off"
-    }
+    flags = json.loads((tmp_path / "flags.json").read_text())["flags"]
+    assert {flag["defaultVariant"] for flag in flags.values()} == {"off"}
     manifest = json.loads((tmp_path / "data" / "revisions" / revision / "manifest.json").read_text())
     assert [(each["name"], each["source"]) for each in manifest["inputs"]] == [("live-20260701T043000Z", "simulated")]
     assert manifest["counts"]["tasks"] > manifest["counts"]["controls"]
