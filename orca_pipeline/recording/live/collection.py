@@ -40,13 +40,13 @@ class Collection:
             self._repeat("A native snapshot", self._snapshot, self._settings.snapshot_interval_s, stop)
 
     def finish_capture(
-        self, period: Period, out: Telemetry, patience_s: float, pause: Callable[[float], None]
+        self, period: Period, out: Telemetry, patience_s: float, pause: Callable[[float], None], accept_gaps: bool
     ) -> Captured:
         give_up, pause_s = time.monotonic() + patience_s, 0.5
         while True:
             try:
                 with self._lock:
-                    return Capture(self._settings, self._folder).finish(period, out)
+                    return Capture(self._settings, self._folder).finish(period, out, accept_gaps=accept_gaps)
             except RunError as error:
                 if (left_s := give_up - time.monotonic()) <= 0:
                     raise RunError(

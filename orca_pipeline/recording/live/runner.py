@@ -29,6 +29,7 @@ from orca_pipeline.recording.system import load_system
 __all__ = ["record_live", "reset_faults"]
 
 FINAL_CAPTURE_S = 600.0
+_LOOK_AT_FLAGS_S = 30.0
 _WATCH_S = 0.05
 _WIND_DOWN_S = 2
 _STOPPED = "the run was stopped, and its faults are off; start it again to resume it"
@@ -43,11 +44,13 @@ def record_live(
     progress: Callable[[str], None] | None = None,
     stop: threading.Event | None = None,
     patience_s: float = FINAL_CAPTURE_S,
+    accept_gaps: bool = False,
 ) -> Recording:
     """Starts the schedule now, or resumes the run whose journal is in `work`, and writes the recording to `out`.
 
     `progress` is called on the caller's thread. Setting `stop` ends the call with a RunError. A store that fails at the
-    end is tried for `patience_s`. After any failure the run can be resumed; the caller removes `work` when it is done.
+    end is tried for `patience_s`; with `accept_gaps` it is tried once, and what it lacks becomes a gap. After any
+    failure the run can be resumed. The caller removes `work` when it is done.
     """
     say = progress or (lambda _: None)
     with Custody(settings.flags) as custody:
@@ -62,7 +65,7 @@ def record_live(
                 run.drive(custody)
             custody.release(run.journal)
             if not finished:
-                run.finish(Recording(out), patience_s)
+                run.finish(Recording(out), patience_s, accept_gaps)
             run.keep_snapshots(Recording(out))
         finally:
             run.close()
@@ -125,7 +128,12 @@ class _Run:
                         raise RunError(f"faults may still be on, until the next start or reset: {error}") from error
 
             def keep_confirming() -> None:
+                looked = time.monotonic()
                 while not halt.wait(_WATCH_S):
+                    if time.monotonic() - looked > _LOOK_AT_FLAGS_S:
+                        looked = time.monotonic()
+                        for note in board.find_meddling(needed):
+                            self._messages.put(note)
                     if board.confirm():
                         halt.wait(2 * _WATCH_S)
 
@@ -151,7 +159,7 @@ class _Run:
         if not whole.is_set():
             raise RunError(_STOPPED)
 
-    def finish(self, recording: Recording, patience_s: float) -> None:
+    def finish(self, recording: Recording, patience_s: float, accept_gaps: bool) -> None:
         period = self.period
         settled = period.end + timedelta(seconds=self._settings.lateness_s)
         self._say(f"the faults are off; late records are awaited until {max(settled, now()):%H:%M:%S} UTC")
@@ -159,7 +167,7 @@ class _Run:
         self._stop_collecting.set()
         while any(job.is_alive() for job in self._collectors):
             self._pause(_WATCH_S)
-        captured = self._collection.finish_capture(period, recording.telemetry, patience_s, self._pause)
+        captured = self._collection.finish_capture(period, recording.telemetry, patience_s, self._pause, accept_gaps)
         self._collection.take_last_snapshot()
         incidents = incidents_of(self.journal, self._schedule, self._system, period.end)
         telemetry = recording.telemetry

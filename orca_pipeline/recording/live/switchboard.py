@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 from orca_pipeline.errors import InputError, RunError
 from orca_pipeline.recording.live.config import FlagSettings
 from orca_pipeline.recording.live.flags import Ofrep, off_variant, open_flags, setting
-from orca_pipeline.recording.live.journal import Entry, Journal
+from orca_pipeline.recording.live.journal import Entry, Journal, now
 from orca_pipeline.recording.schedule import OFF
 
 RETRY_S = 30.0
@@ -35,6 +35,7 @@ class Switchboard:
         self._journal = journal
         self._unconfirmed: dict[str, _Unconfirmed] = {}
         self._lock = threading.Lock()
+        self._meddled: set[tuple[str, Entry | None]] = set()
 
     def change(self, intents: Sequence[Entry], stop: threading.Event) -> None:
         """Makes the changes in one write. It leaves asking flagd to `confirm`, so as to hold up no deadline."""
@@ -89,6 +90,29 @@ class Switchboard:
                 "A container that mounts the flag file by itself never sees it replaced: mount its folder."
             )
         return bool(self._unconfirmed)
+
+    def find_meddling(self, flags: Iterable[str]) -> list[str]:
+        """Notes each flag that something else has changed, once for each of the run's own changes."""
+        assert self._journal
+        before = self._journal.of("intent", "set")
+        try:
+            definitions = self._flags.read()
+        except (InputError, RunError):
+            return []
+        if before != self._journal.of("intent", "set") or self._journal.open_intents():
+            return []
+        latest, notes = {entry.flag: entry for entry in before}, []
+        for flag in sorted(flags):
+            change = latest.get(flag)
+            expected, found = change.variant if change else OFF, setting(definitions.get(flag, {}))
+            if found != expected and (flag, change) not in self._meddled:
+                self._meddled.add((flag, change))
+                notes.append(
+                    f"Something else had changed {flag} from {expected!r} to {found!r} by "
+                    f"{now():%Y-%m-%d %H:%M:%S} UTC; the incidents do not show that."
+                )
+        self._journal.note(*notes)
+        return notes
 
     def _expect(self, changes: Iterable[Entry], named: dict[str, str]) -> None:
         if self._ofrep:

@@ -3,21 +3,27 @@
 import json
 import signal
 import threading
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
+import pyarrow as pa
 import pytest
 
 from orca_pipeline.errors import InputError, RunError
 from orca_pipeline.periods import Period
-from orca_pipeline.recording.live import collection, switchboard
+from orca_pipeline.recording.live import collection, runner, switchboard
+from orca_pipeline.recording.live.capture import Captured
 from orca_pipeline.recording.live.config import Endpoint, FlagSettings, LiveSettings, PrometheusEndpoint
 from orca_pipeline.recording.live.custody import Custody
+from orca_pipeline.recording.live.flags import FlagFile
 from orca_pipeline.recording.live.injection import inject, plan
 from orca_pipeline.recording.live.journal import Entry, Journal, now
 from orca_pipeline.recording.live.runner import record_live, reset_faults
 from orca_pipeline.recording.system import load_system
+from orca_pipeline.telemetry.schema import SCHEMAS
 from orca_pipeline_tests.flagd import Flagd, faults_on, runner_process, timed, until, write_flags
 from orca_pipeline_tests.servers import Prometheus
+
+START = datetime(2026, 4, 19, tzinfo=UTC)
 
 
 @pytest.fixture(scope="module")
@@ -156,6 +162,33 @@ def test_a_fault_lasts_while_flagd_goes_on_serving_it(rig, monkeypatch):
     assert incident.end > thawed
 
 
+def test_a_change_by_something_else_is_noted_once(rig, monkeypatch):
+    monkeypatch.setattr(runner, "_LOOK_AT_FLAGS_S", 0)
+    rig.schedule(1.5, (0, "adFailure", "on"), (0, "cartFailure", "on"))
+
+    def undo(text):
+        if "(e0)" in text:
+            FlagFile(rig.file).set({"adFailure": "off"})
+
+    [note] = [note for note in rig.record(progress=undo).info.notes if note.startswith("Something else")]
+    assert "changed adFailure from 'on' to 'off'" in note
+
+
+def test_a_gap_that_capture_knows_of_is_cut_out_of_the_coverage(rig, monkeypatch):
+    gap = Period(START + timedelta(seconds=20), START + timedelta(seconds=25))
+
+    def finish(_, period, out, **options):
+        times = [START + timedelta(seconds=second) for second in range(60)]
+        rows = [dict.fromkeys(SCHEMAS["logs"].names, "") | {"time": time} for time in times]
+        out.write_hour("logs", START, pa.Table.from_pylist(rows, SCHEMAS["logs"]))
+        return Captured([], {"logs": [gap]}, simulated=True)
+
+    monkeypatch.setattr(collection.Capture, "finish", finish)
+    rig.schedule(0.1, (0, "adFailure", "on"))
+    info = rig.record().info
+    assert (info.gaps("logs"), info.source) == ([gap], "simulated")
+
+
 def test_a_bad_flag_is_refused_before_anything_changes(rig):
     write_flags(rig.file, adFailure={"defaultVariant": "on"}, cartFailure={"state": "DISABLED"})
     rig.schedule(1, (0, "adFailure", "on"), (0.9, "cartFailure", "on"))
@@ -281,6 +314,8 @@ def test_a_failing_store_stops_no_event_and_the_run_can_be_finished_later(rig):
     try:
         with pytest.raises(RunError, match=r"still fails after 0\.2 s.*start the run again"):
             rig.record(patience_s=0.2)
+        partial = record_live(rig.events, rig.settings, rig.folder / "run", rig.folder / "partial", accept_gaps=True)
+        assert "Gap in " in noted(partial)
     finally:
         rig.store.start()
     assert [entry.event for entry in rig.journal.of("set")] == ["e0", "e1"]
