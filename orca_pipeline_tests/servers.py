@@ -18,9 +18,10 @@ import pytest
 
 
 def installed(variable):
-    if path := os.environ.get(variable):
-        return Path(path)
-    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{variable} is not set; .ci/run shows how to install it")
+    if not os.environ.get(variable):
+        give_up = pytest.fail if os.environ.get("CI") else pytest.skip
+        give_up(f"{variable} is not set; .ci/run shows how to install it")
+    return Path(os.environ[variable])
 
 
 def free_port():

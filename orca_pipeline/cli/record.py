@@ -27,6 +27,9 @@ def record(
         str | None, typer.Option("--name", metavar="NAME", help="Name the recording. Default: after the time.")
     ] = None,
     reset: Annotated[bool, typer.Option("--reset", help="Only turn the system's faults off.")] = False,
+    accept_gaps: Annotated[
+        bool, typer.Option("--accept-gaps", help="If a store stays down at the end, finish with a gap.")
+    ] = False,
     restored: Annotated[
         Path | None,
         typer.Option(metavar="DIR", help="Inject nothing: record this ORCA-bench data folder, already restored."),
@@ -46,10 +49,13 @@ def record(
             raise InputError("has no effect with --reset, which only turns faults off", place=f"--{other}")
         from orca_pipeline.recording.live.runner import reset_faults
 
-        reset_faults(settings.live)
-        shared.say({"reset": True}, "The system's faults are off.")
+        turned_off = reset_faults(settings.live)
+        text = f"Turned off {', '.join(turned_off)}." if turned_off else "No unfinished run had left a fault on."
+        shared.say({"reset": True, "turned_off": turned_off}, text)
         return
 
+    if accept_gaps:
+        settings = settings.model_copy(update={"live": settings.live.model_copy(update={"accept_gaps": True})})
     shared.flags(name=name)  # Refuses a name that is not a plain file name.
     absolute = {key: value.resolve() if isinstance(value, Path) else value for key, value in given.items()}
     request = validate(live.LiveRequest, absolute, "the command line")

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
 from orca_pipeline.documents import Stored
-from orca_pipeline.periods import Period, subtract
+from orca_pipeline.periods import Period, clip, subtract
 from orca_pipeline.recording.events import EventLog, Incident
 from orca_pipeline.recording.system import System
 from orca_pipeline.telemetry.coverage import measure_coverage
@@ -72,7 +73,10 @@ class Recording:
 
         `gaps` is time of which the source knows that records are missing, however short it is and whatever is left.
         """
-        measured = measure_coverage(self.telemetry)
+        # Coverage is in whole seconds, and a baseline that began before the period would fit in no task's view.
+        # A period read from files ends on its last record, which stays covered.
+        bounds = Period(period.start, period.end + timedelta(seconds=1 if source == "files" else 0))
+        measured = {table: clip(covered, bounds) for table, covered in measure_coverage(self.telemetry).items()}
         ordered = sorted(incidents, key=lambda incident: (incident.start, incident.id))
         EventLog(incidents=tuple(ordered)).save(self.folder / "events.json")
         system.save(self.folder / "system.json")

@@ -9,9 +9,7 @@ from pydantic import Field
 from orca_pipeline.documents import Model, Stored
 from orca_pipeline.errors import InputError
 from orca_pipeline.identity import digest
-from orca_pipeline.periods import clip
 from orca_pipeline.recording.live.config import LiveSettings
-from orca_pipeline.recording.recording import Recording
 from orca_pipeline.recording.schedule import Schedule, load_schedule, require_valid
 from orca_pipeline.recording.system import load_system
 from orca_pipeline.settings import Settings, Source
@@ -115,22 +113,15 @@ def _step(pipeline: Pipeline, name: str, plan: _Plan) -> Step:
         if plan.schedule:
             from orca_pipeline.recording.live.runner import record_live
 
-            record_live(plan.schedule, live, pipeline.data.live / name / _WORK_FOLDER, out, progress=progress)
+            work_folder = pipeline.data.live / name / _WORK_FOLDER
+            record_live(plan.schedule, live, work_folder, out, progress=progress, accept_gaps=live.accept_gaps)
         elif plan.request.restored:
             from orca_pipeline.recording.live.restored import record_restored
 
             record_restored(plan.request.restored, live, out)
-        _keep_coverage_within_period(Recording(out))
 
     inputs = {"live": name, "begun": plan.begun.isoformat(), "plan": digest(plan.request, plan.schedule)}
     return Step(INCIDENT_RUN, name, pipeline.data.recordings, inputs, work)
-
-
-def _keep_coverage_within_period(recording: Recording) -> None:
-    """Coverage is in whole seconds, and a live period is not. A baseline that began before it would fit no task."""
-    info = recording.info
-    coverage = {table: clip(periods, info.period) for table, periods in info.coverage.items()}
-    info.model_copy(update={"coverage": coverage}).save(recording.folder / "recording.json")
 
 
 def _begun_plan(data: DataFolder, name: str) -> _Plan | None:

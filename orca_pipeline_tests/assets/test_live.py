@@ -12,6 +12,7 @@ import pytest
 
 from orca_pipeline.errors import InputError, RunError
 from orca_pipeline.periods import Period
+from orca_pipeline.recording.recording import Recording
 from orca_pipeline.recording.simulated import record_simulated
 from orca_pipeline.resources.pools import LIVE_SYSTEM
 from orca_pipeline.resources.webhook import post_to_webhook
@@ -35,7 +36,7 @@ class Runner:
     def __init__(self):
         self.calls, self.failure, self.meanwhile = [], None, lambda: None
 
-    def __call__(self, schedule, settings, work, out, *, progress):
+    def __call__(self, schedule, settings, work, out, *, progress, accept_gaps):
         journal = work / "journal"
         self.calls.append((schedule.schedule[0].flag, settings.speed, journal.exists()))
         work.mkdir(parents=True, exist_ok=True)
@@ -43,7 +44,8 @@ class Runner:
         self.meanwhile()
         if self.failure:
             raise self.failure
-        record_simulated([], Period(TICK, TICK + timedelta(minutes=2)), out, time_zone="UTC", seed=0, load=1)
+        period = Period(TICK + timedelta(seconds=0.2), TICK + timedelta(seconds=70.2))
+        record_simulated([], period, out, time_zone="UTC", seed=0, load=20)
 
 
 @pytest.fixture
@@ -118,6 +120,11 @@ def test_the_same_command_resumes_a_recording_that_was_given_no_name(program, da
     folder.rename(folder.with_name("earlier"))
     runner.failure = None
     assert program.json("record")["recording"] == "earlier"
+
+
+def test_coverage_does_not_begin_before_a_recording_that_starts_between_two_seconds(program, dagster, runner):
+    info = Recording(program.folder / program.json("record")["path"]).info
+    assert info.coverage["spans"] == [info.period]
 
 
 @pytest.mark.parametrize(

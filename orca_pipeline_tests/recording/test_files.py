@@ -1,3 +1,4 @@
+import json
 import shutil
 
 import pytest
@@ -121,3 +122,13 @@ def test_typed_names_take_the_case_of_the_catalogue_and_the_telemetry(tmp_path):
         tmp_path, HOUR, events={"events.csv": f"id,fault,start,service\na,CARTFAILURE,{T0},Cart"}
     ).incidents
     assert (incident.fault, incident.services) == ("cartFailure", ("cart",))
+
+
+def test_coverage_begins_no_earlier_than_the_first_record(tmp_path):
+    span = {"traceId": "1" * 32, "spanId": "1" * 16, "name": "a"}
+    span |= {"startTimeUnixNano": "1700000000500000000", "endTimeUnixNano": "1700000000600000000"}
+    (source := tmp_path / "in").mkdir()
+    (source / "spans.json").write_text(json.dumps({"resourceSpans": [{"scopeSpans": [{"spans": [span]}]}]}))
+    (source / "events.json").write_text("[]")
+    info = record_files(source, tmp_path / "out").info
+    assert info.coverage["spans"][0].start == info.period.start

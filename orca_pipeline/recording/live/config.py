@@ -87,6 +87,8 @@ class LiveSettings(Model):
     capture_interval_s: float = Field(default=60, gt=0)
     lateness_s: float = Field(default=120, ge=0)
     """How long after its end a record may reach its store and still be captured at the first attempt."""
+    accept_gaps: bool = False
+    """Whether to finish a run with a gap where a store stays down at the end, in place of leaving it to resume."""
     snapshot_interval_s: float | None = Field(default=None, gt=0)
     """How often to take native snapshots. Default: never."""
     cron: str | None = None
