@@ -131,6 +131,20 @@ def test_the_build_job_takes_a_model_from_its_run_config(program, server, monkey
     assert latest(program, "rubrics", "adHighCpu")["model"] == "from-the-ui"
 
 
+def test_a_model_is_asked_only_from_a_slot_of_the_providers_pool(program):
+    with open_instance(DataFolder(program.folder / "data")) as instance:
+        held = set()
+
+        def reply(*request):
+            held.add(instance.event_log_storage.get_concurrency_info("model_provider").active_slot_count)
+            return scripted_model.reply(*request)
+
+        with ModelServer(reply) as server:
+            program.build(*using(server, "pooled"))
+        assert held == {1}
+        assert not instance.event_log_storage.get_concurrency_run_ids()
+
+
 def test_the_budget_spans_the_flags_of_a_build(program, server):
     (program.folder / "orca.toml").write_text('[models]\nmetric_families = "rules"\nquestions = "rules"')
     outcome = program.run("build", *using(server, "third"), "--max-calls", "1")
