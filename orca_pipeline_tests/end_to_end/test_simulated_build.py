@@ -97,10 +97,11 @@ def test_every_oracle_grades_1_and_a_missing_answer_0(first, tmp_path):
 def test_the_suggested_next_commands_work(program, built):
     closing = program.run("build", *SMALL).out
     assert built["revision"] in closing
-    view, grade = (line.split("orca-pipeline ")[1].split() for line in closing.splitlines()[-2:])
+    view, grade, explain = (line.split("orca-pipeline ")[1].split() for line in closing.splitlines()[-3:])
     assert program.json(*view)["rows"]["spans"] > 0
     assert (program.folder / "task-view/instruction.md").is_file()
     assert program.json(*grade)["reward"] == 1
+    assert built["revision"] in program.run(*explain).out
 
 
 def test_a_second_build_computes_nothing_and_launches_no_run(program, built):
