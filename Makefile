@@ -12,7 +12,7 @@ ui: install  ## Open the Dagster UI over it
 	$(BIN)/orca-pipeline ui
 
 test: .venv/.installed-dev
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

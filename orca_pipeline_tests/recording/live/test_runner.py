@@ -175,18 +175,19 @@ def test_a_change_by_something_else_is_noted_once(rig, monkeypatch):
 
 
 def test_a_gap_that_capture_knows_of_is_cut_out_of_the_coverage(rig, monkeypatch):
-    gap = Period(START + timedelta(seconds=20), START + timedelta(seconds=25))
+    gaps = []
 
     def finish(_, period, out, **options):
-        times = [START + timedelta(seconds=second) for second in range(60)]
+        gaps.append(Period(period.start + period.length / 3, period.start + period.length / 2))
+        times = [period.start + period.length * step / 60 for step in range(60)]
         rows = [dict.fromkeys(SCHEMAS["logs"].names, "") | {"time": time} for time in times]
-        out.write_hour("logs", START, pa.Table.from_pylist(rows, SCHEMAS["logs"]))
-        return Captured([], {"logs": [gap]}, simulated=True)
+        out.write_hour("logs", period.start, pa.Table.from_pylist(rows, SCHEMAS["logs"]))
+        return Captured([], {"logs": gaps}, simulated=True)
 
     monkeypatch.setattr(collection.Capture, "finish", finish)
     rig.schedule(0.1, (0, "adFailure", "on"))
     info = rig.record().info
-    assert (info.gaps("logs"), info.source) == ([gap], "simulated")
+    assert (info.gaps("logs"), info.source) == (gaps, "simulated")
 
 
 def test_a_bad_flag_is_refused_before_anything_changes(rig):
