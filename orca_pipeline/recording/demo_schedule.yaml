@@ -1,9 +1,9 @@
 # The schedule that `orca-pipeline build` uses when it is given none.
 # No fault runs across a midnight, so the days can be split, and each day has quiet stretches for control tasks.
-description: Three days in the shop, with every flag at least once.
+description: Two days in the shop, with every flag at least once.
 time_zone: America/New_York
 start_date: 2026-04-19
-days: 3
+days: 2
 
 schedule:
   # Sunday
@@ -66,33 +66,3 @@ schedule:
   - {id: d2-i4-paymentUnreachable-on, day: 2, time: "21:50", flag: paymentUnreachable, value: "on",
      category: isolated, description: "Checkout loses its route to payment"}
   - {id: d2-i4-paymentUnreachable-off, day: 2, time: "22:45", flag: paymentUnreachable, value: "off"}
-
-  # Tuesday
-  - {id: d3-i5-loadGeneratorFloodHomepage-on, day: 3, time: "04:45", flag: loadGeneratorFloodHomepage, value: "on",
-     category: isolated, description: "A burst of home page requests before dawn"}
-  - {id: d3-i5-loadGeneratorFloodHomepage-off, day: 3, time: "05:50", flag: loadGeneratorFloodHomepage, value: "off"}
-
-  - {id: d3-n6-llmRateLimitError-on, day: 3, time: "09:15", flag: llmRateLimitError, value: "on",
-     category: independent, description: "The assistant apologises to every other shopper"}
-  - {id: d3-n6-imageSlowLoad-on, day: 3, time: "09:45", flag: imageSlowLoad, value: "10sec",
-     category: independent, description: "Product pictures take ten seconds"}
-  - {id: d3-n6-llmRateLimitError-off, day: 3, time: "10:30", flag: llmRateLimitError, value: "off"}
-  - {id: d3-n6-imageSlowLoad-off, day: 3, time: "10:55", flag: imageSlowLoad, value: "off"}
-
-  - {id: d3-c1-cartFailure-on, day: 3, time: "14:20", flag: cartFailure, value: "on",
-     category: conflicting, description: "Checkout drags while the cart looks for its store"}
-  - {id: d3-c1-paymentFailure-50%, day: 3, time: "14:50", flag: paymentFailure, value: "50%",
-     category: conflicting, description: "Half of the charges are refused as well"}
-  - {id: d3-c1-cartFailure-off, day: 3, time: "15:35", flag: cartFailure, value: "off"}
-  - {id: d3-c1-paymentFailure-off, day: 3, time: "16:00", flag: paymentFailure, value: "off"}
-
-  - {id: d3-i6-adManualGc-on, day: 3, time: "16:40", flag: adManualGc, value: "on",
-     category: isolated, description: "Ads take seconds to appear"}
-  - {id: d3-i6-adManualGc-off, day: 3, time: "17:30", flag: adManualGc, value: "off"}
-
-  - {id: d3-n7-productCatalogFailure-on, day: 3, time: "20:40", flag: productCatalogFailure, value: "on",
-     category: independent, description: "A product page comes up empty"}
-  - {id: d3-n7-kafkaQueueProblems-on, day: 3, time: "21:10", flag: kafkaQueueProblems, value: "on",
-     category: independent, description: "The order queue backs up"}
-  - {id: d3-n7-productCatalogFailure-off, day: 3, time: "21:45", flag: productCatalogFailure, value: "off"}
-  - {id: d3-n7-kafkaQueueProblems-off, day: 3, time: "22:25", flag: kafkaQueueProblems, value: "off"}
