@@ -53,7 +53,7 @@ def until(condition, timeout_s=90):
 
 
 _RUNNER = """
-import signal, sys, threading
+import signal, sys, threading, time
 from pathlib import Path
 from orca_pipeline.recording.live.config import LiveSettings
 from orca_pipeline.recording.live.runner import record_live
@@ -62,7 +62,12 @@ from orca_pipeline.recording.schedule import Schedule
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background jobs start with it ignored.
 schedule, settings = Schedule.model_validate_json(sys.argv[1]), LiveSettings.model_validate_json(sys.argv[2])
 run = threading.Thread(target=record_live, args=(schedule, settings, Path("run"), Path("out")))
-run.run() if sys.argv[3] == "main" else (run.start(), threading.Event().wait())
+if sys.argv[3] == "main":
+    run.run()
+else:
+    run.start()
+    while True:  # In short waits: a signal that lands on another thread does not wake an endless one.
+        time.sleep(0.05)
 """
 
 
