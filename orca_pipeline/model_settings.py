@@ -1,12 +1,12 @@
 """The `[models]` table as users write it. The file, the environment and the flags may each give a part of it."""
 
-from typing import Any, Literal
+from typing import Any
 
-from pydantic import Field, field_validator
+from pydantic import field_validator
 
 from orca_pipeline.documents import validate
 from orca_pipeline.errors import InputError
-from orca_pipeline.llm.config import STAGES, ModelSettings, StageChoice
+from orca_pipeline.llm.config import STAGES, ModelSettings, StageChoice, StageModels
 
 RULES = "rules"
 ENVIRONMENT_VARIABLES = {
@@ -20,17 +20,8 @@ ENVIRONMENT_VARIABLES = {
 }
 
 
-class ModelsTable(StageChoice):
+class ModelsTable(StageModels, StageChoice):
     """Its own keys choose every stage's model, and a stage's key says what that stage does differently."""
-
-    metric_families: StageChoice | Literal["rules"] | None = None
-    rubrics: StageChoice | Literal["rules"] | None = None
-    questions: StageChoice | Literal["rules"] | None = None
-    answers: StageChoice | Literal["rules"] | None = None
-    judge: StageChoice | Literal["rules"] | None = None
-    concurrency: int = Field(default=4, ge=1, le=256)
-    max_calls: int | None = Field(default=None, ge=0)
-    refresh: bool = False
 
     @field_validator(*STAGES, mode="before")
     @classmethod

@@ -79,10 +79,9 @@ class StageChoice(_Discreet):
     timeout_s: Seconds | None = None
 
 
-class ModelSettings(_Discreet):
-    """The models of a run. With none, rules and templates do every stage's job."""
+class StageModels(_Discreet):
+    """What each stage does differently, and the limits of a run."""
 
-    default: ModelChoice | None = None
     metric_families: StageChoice | Literal["rules"] | None = None
     rubrics: StageChoice | Literal["rules"] | None = None
     questions: StageChoice | Literal["rules"] | None = None
@@ -94,6 +93,12 @@ class ModelSettings(_Discreet):
     """The budget of a run, in requests sent. 0 allows cached replies only. Default: no limit."""
     refresh: bool = False
     """Ask again what is already cached."""
+
+
+class ModelSettings(StageModels):
+    """The models of a run. With none, rules and templates do every stage's job."""
+
+    default: ModelChoice | None = None
 
     @field_validator(*STAGES, mode="before")
     @classmethod
