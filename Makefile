@@ -2,6 +2,8 @@
 PYTHON ?= $(shell command -v python3.11 || command -v python3)
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+COMPILE := uv pip compile pyproject.toml --quiet --universal --python-version 3.11 --no-annotate \
+	--custom-compile-command "make pins"
 
 .PHONY: demo ui test lint install pins
 
@@ -23,10 +25,9 @@ lint: .venv/.installed-dev
 install: .venv/.installed
 
 pins:  ## After a change to the dependencies in pyproject.toml; needs uv
-	uv pip compile --quiet --universal --python-version 3.11 --custom-compile-command "make pins" \
-		pyproject.toml -o requirements.txt
-	uv pip compile --quiet --universal --python-version 3.11 --custom-compile-command "make pins" --no-annotate \
-		pyproject.toml --extra dev -c requirements.txt -o requirements-dev.txt
+	$(COMPILE) --all-extras -o requirements-dev.txt
+	$(COMPILE) -c requirements-dev.txt -o requirements.txt
+	$(COMPILE) --extra cluster -c requirements-dev.txt -o requirements-cluster.txt
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit("orca-pipeline needs Python 3.11 or later; set PYTHON" if sys.version_info < (3, 11) else 0)'
