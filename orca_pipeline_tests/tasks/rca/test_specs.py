@@ -82,15 +82,16 @@ def test_the_secret_decides_the_draws(demo, answers):
 
 
 def test_excluding_a_flag_changes_only_the_tasks_that_need_it(demo, answers):
-    excluded = {each.id for each in demo.incidents if each.fault == "paymentFailure"}
+    flag = min(cause.fault for task in answers.tasks for cause in task.causes if cause.fault != task.flag)
+    excluded = {each.id for each in demo.incidents if each.fault == flag}
     after = {task.id: task for task in plan(demo, excluded=excluded).tasks}
     assert set(after) == {task.id for task in answers.tasks if task.event_id not in excluded}
     changed = [task for task in answers.tasks if after.get(task.id, task) != task]
     assert changed
     for task in changed:
-        assert "paymentFailure" in {cause.fault for cause in task.causes}
-        assert "paymentFailure" not in {cause.fault for cause in after[task.id].causes}
-        assert "paymentFailure" in {cause.fault for cause in after[task.id].tolerated}
+        assert flag in {cause.fault for cause in task.causes}
+        assert flag not in {cause.fault for cause in after[task.id].causes}
+        assert flag in {cause.fault for cause in after[task.id].tolerated}
 
 
 def test_orca_benchs_schedule_and_matrix(shared_data, tmp_path):
