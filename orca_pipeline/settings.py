@@ -96,6 +96,8 @@ class Settings(Source):
     """The system's source folder. The model that writes rubrics is shown excerpts of it."""
     variant: Annotated[Variant, BeforeValidator(lambda text: str(text).lower().replace("_", "-"))] = "telemetry"
     """What agents are given: `telemetry`, `with-source` or `source-only`. The last two need `source_code`."""
+    environment: Annotated[Literal["sql", "grafana"], BeforeValidator(lambda text: str(text).lower())] = "sql"
+    """How agents reach the telemetry: one container with the SQL command, or Grafana over sidecars."""
     live: LiveSettings = LiveSettings()
     """The live system: its flags, its stores, and when to inject. No build reads it."""
 

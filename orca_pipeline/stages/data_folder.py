@@ -60,6 +60,16 @@ class DataFolder:
         return self.root / "revisions"
 
     @property
+    def images(self) -> Path:
+        """The layers and manifests of data images, by digest."""
+        return self.root / "images"
+
+    @property
+    def publications(self) -> Path:
+        """What was published, under the id of its revision."""
+        return self.root / "publications"
+
+    @property
     def dagster_home(self) -> Path:
         return self.root / "dagster"
 
