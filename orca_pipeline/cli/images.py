@@ -1,0 +1,60 @@
+"""`images`: a revision's data images, for `harbor run` before anything is pushed."""
+
+from contextlib import closing
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from orca_pipeline.cli.shared import Shared, shown
+from orca_pipeline.errors import InputError
+
+
+class _Split(StrEnum):
+    public = "public"
+    private = "private"
+
+
+def images(
+    shared: Shared,
+    revision: Annotated[str, typer.Argument(metavar="REVISION", help="A revision's folder or id.")],
+    load: Annotated[bool, typer.Option("--load", help="Load them into the Docker engine.")] = False,
+    archive: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a tar for `docker load`.")] = None,
+    split: Annotated[_Split | None, typer.Option(case_sensitive=False, help="Only this split's images.")] = None,
+) -> None:
+    """Build a revision's data images, and load them so that its tasks can run here."""
+    from orca_pipeline.publishing.images.archive import write_archive
+    from orca_pipeline.publishing.images.build import build_images
+    from orca_pipeline.publishing.images.engine import Engine
+    from orca_pipeline.publishing.revision import find_revision
+
+    data = shared.data_folder()
+    found = find_revision(revision, data.root)
+    if archive and archive.resolve().is_relative_to(found.path.resolve()):
+        raise InputError("lies inside a revision, which never changes; choose another place", file=archive)
+    chosen = [image for image in build_images(found, data.images).images if not split or image.split == split.value]
+    if not chosen:
+        raise InputError(f"has no {split} split", file=revision)
+    lines = [
+        f"{image.local_tag}  {image.recording}, {image.split}: {image.size_bytes / 1e6:.1f} MB in "
+        f"{len(image.layers)} layer{'s' * (len(image.layers) > 1)}"
+        for image in chosen
+    ]
+    if archive:
+        write_archive(chosen, data.images, archive)
+        secret = ", which holds private telemetry" if any(image.split == "private" for image in chosen) else ""
+        lines.append(f"Wrote {shown(archive)}{secret}. Load it with `docker load --input`.")
+    if load:
+        with closing(Engine.connect()) as engine:
+            engine.load(chosen, data.images)
+        lines.append(f"Loaded. Next: harbor run -p {shown(found.path / chosen[0].split / 'tasks')} -a oracle")
+    if not (archive or load):
+        lines.append(f"Built in {shown(data.images)}. Add --load or --archive FILE to hand them to Docker.")
+    document = {
+        "revision": found.id,
+        "images": [image.model_dump(mode="json") for image in chosen],
+        "loaded": load,
+        "archive": str(archive) if archive else None,
+    }
+    shared.say(document, "\n".join(lines))

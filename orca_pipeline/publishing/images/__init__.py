@@ -1,0 +1,1 @@
+"""Data images: built with no engine, kept as an OCI layout, and pushed to a registry."""

@@ -1,0 +1,34 @@
+"""Images as one tar, as `docker save` writes it: an OCI layout that also has the older `manifest.json`."""
+
+import uuid
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from orca_pipeline.errors import InputError
+from orca_pipeline.publishing.images.records import Image
+from orca_pipeline.publishing.images.store import LAYOUT_MARK, blob_file, blob_name, canonical, index_of
+from orca_pipeline.publishing.images.tar import tar_stream
+
+
+def archive_stream(images: Sequence[Image], store: Path) -> Iterator[bytes]:
+    listed = [
+        {"Config": blob_name(image.config), "RepoTags": [image.local_tag], "Layers": list(map(blob_name, image.layers))}
+        for image in images
+    ]
+    lists = {"oci-layout": LAYOUT_MARK, "index.json": index_of(images), "manifest.json": canonical(listed)}
+    blobs = {blob_name(blob): blob_file(store, blob) for image in images for blob in image.blobs}
+    return tar_stream({**lists, **blobs})
+
+
+def write_archive(images: Sequence[Image], store: Path, file: Path) -> None:
+    unfinished = file.parent / f".{file.name}.{uuid.uuid4().hex}"
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with unfinished.open("wb") as out:
+                out.writelines(archive_stream(images, store))
+            unfinished.replace(file)
+        finally:
+            unfinished.unlink(missing_ok=True)
+    except OSError as error:
+        raise InputError(error.strerror or str(error), file=file) from error

@@ -1,0 +1,100 @@
+"""Pushes a revision's images, through an engine or with none, and checks what the registry holds."""
+
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+
+from orca_pipeline.errors import RunError
+from orca_pipeline.publishing.images.config import RegistryTarget
+from orca_pipeline.publishing.images.credentials import find_credentials
+from orca_pipeline.publishing.images.engine import Engine, NoEngine
+from orca_pipeline.publishing.images.records import Image, ImageSet, Layer, PushedImages
+from orca_pipeline.publishing.images.registry import Mismatch, upload_blob, upload_manifest, verified_digest
+from orca_pipeline.publishing.images.session import Refused, Session
+
+__all__ = ["PushedImages", "check_pushed", "open_to_anyone", "push_images"]
+
+Progress = Callable[[str], object]
+
+
+def push_images(
+    images: ImageSet, store: Path, target: RegistryTarget, *, progress: Progress | None = None
+) -> PushedImages:
+    """Sends only what the registry lacks, so calling it again resumes. `progress` gets a line before each step."""
+    say = progress or (lambda _: None)
+    credentials = find_credentials(target.host)
+    references: dict[str, str] = {}
+    sent: list[Layer] = []
+    with _engine_for(target) as engine:
+        for image in images.images:
+            with closing(Session(target, image.split, credentials, "pull,push")) as session:
+                digest = None
+                # An image that is there stays as it is, so its digest does not depend on who pushes next, or how.
+                with suppress(Mismatch):
+                    digest = verified_digest(session, image.registry_tag, image)
+                if digest is None:
+                    if engine:
+                        say(f"{image.recording}, {image.split}: pushing through the Docker engine")
+                        engine.load([image], store)
+                        sent += engine.push(image, session.repository, credentials)
+                    else:
+                        sent += _push_directly(session, image, store, say)
+                    digest = verified_digest(session, image.registry_tag, image)
+                references[image.data_id] = f"{session.repository}@{digest}"
+    bytes_uploaded = sum(layer.size_bytes for layer in sent)
+    return PushedImages(
+        revision=images.revision,
+        references=references,
+        through_engine=engine is not None,
+        layers_uploaded=len(sent),
+        layers_skipped=sum(len(image.layers) for image in images.images) - len(sent),
+        bytes_uploaded=bytes_uploaded,
+        bytes_skipped=sum(image.size_bytes for image in images.images) - bytes_uploaded,
+    )
+
+
+def check_pushed(pushed: PushedImages, images: ImageSet, store: Path, target: RegistryTarget) -> None:
+    """Raises RunError unless each reference names its image, whole, in the repository of its own split."""
+    credentials = find_credentials(target.host)
+    for image in images.images:
+        with closing(Session(target, image.split, credentials, "pull")) as session:
+            repository, _, digest = pushed.references.get(image.data_id, "").partition("@")
+            if repository != session.repository or not digest.startswith("sha256:"):
+                raise RunError(f"the {image.split} image of {image.recording} was not pushed to {session.repository}")
+            verified_digest(session, digest, image)
+
+
+def open_to_anyone(pushed: PushedImages, images: ImageSet, target: RegistryTarget) -> list[Image]:
+    """The pushed images that can be pulled with no login."""
+    found = []
+    for image in images.images:
+        with closing(Session(target, image.split, None, "pull")) as session, suppress(Refused, Mismatch):
+            verified_digest(session, pushed.references[image.data_id].partition("@")[2], image)
+            found.append(image)
+    return found
+
+
+def _push_directly(session: Session, image: Image, store: Path, say: Progress) -> list[Layer]:
+    sent = []
+    for layer in image.layers:
+        say(f"{image.recording}, {image.split}: layer {layer.name} ({layer.size_bytes / 1e6:.1f} MB)")
+        if upload_blob(session, layer, store):
+            sent.append(layer)
+    upload_blob(session, image.config, store)
+    upload_manifest(session, image, store)
+    return sent
+
+
+@contextmanager
+def _engine_for(target: RegistryTarget) -> Iterator[Engine | None]:
+    try:
+        engine = None if target.engine == "none" else Engine.connect()
+    except NoEngine:
+        if target.engine == "docker":
+            raise
+        engine = None
+    try:
+        yield engine
+    finally:
+        if engine:
+            engine.close()
