@@ -4,7 +4,7 @@ from pathlib import Path
 
 import dagster as dg
 
-from orca_pipeline.assets import automation, flags, recordings, review, revision
+from orca_pipeline.assets import automation, flags, publishing, recordings, review, revision
 from orca_pipeline.assets.build_job import build_job
 from orca_pipeline.assets.jobs import JOBS
 from orca_pipeline.resources.models import model_session
@@ -29,8 +29,8 @@ def build_definitions(data: Path, settings: Settings | None = None, **resources:
         "io_manager": dg.mem_io_manager,
     }
     return dg.Definitions(
-        assets=[*recordings.DEFINITIONS, *flags.DEFINITIONS, *revision.DEFINITIONS, *review.DEFINITIONS],
-        jobs=[build_job(with_progress), *JOBS],
+        assets=[asset for group in (recordings, flags, revision, review, publishing) for asset in group.DEFINITIONS],
+        jobs=[build_job(with_progress), *JOBS, publishing.JOB],
         schedules=automation.schedules(DataFolder(data), settings),
         sensors=automation.sensors(DataFolder(data), settings),
         resources=usual | resources,

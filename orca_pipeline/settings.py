@@ -11,6 +11,7 @@ from orca_pipeline.documents import Model, ModelT, read_document, validate
 from orca_pipeline.errors import InputError
 from orca_pipeline.identity import file_name
 from orca_pipeline.model_settings import ENVIRONMENT_VARIABLES, ModelsTable, merge_models
+from orca_pipeline.publishing.publication_settings import PublishSettings
 from orca_pipeline.recording.live.config import LiveSettings
 from orca_pipeline.tasks.harbor import DEFAULT_ORG
 from orca_pipeline.tasks.layout import Variant
@@ -21,8 +22,8 @@ DEMO = "demo"
 # A layer that says where recordings come from replaces what lower layers said of that.
 ORIGINS = frozenset({"schedule", "from", "recordings"})
 _SIMULATION = frozenset({"days", "seed", "load"})
-_TABLES = frozenset({"models", "live"})
-_NAME_OR_PATH = frozenset({"system", "promtool"})
+_TABLES = frozenset({"models", "live", "publish"})
+_NAME_OR_PATH = frozenset({"system", "promtool", "harbor"})
 
 Layer = dict[str, Any]
 
@@ -100,6 +101,8 @@ class Settings(Source):
     """How agents reach the telemetry: one container with the SQL command, or Grafana over sidecars."""
     live: LiveSettings = LiveSettings()
     """The live system: its flags, its stores, and when to inject. No build reads it."""
+    publish: PublishSettings = PublishSettings()
+    """Where images go, and what the Hub shows. No build reads it."""
 
     @property
     def source(self) -> Source | None:
@@ -110,7 +113,8 @@ class Settings(Source):
 
     def for_stages(self) -> Layer:
         """What the stages read once the recordings exist."""
-        return self.model_dump(mode="json", exclude={*Source.model_fields, "name", "data", "live"}, exclude_none=True)
+        unread = {*Source.model_fields, "name", "data", "live", "publish"}
+        return self.model_dump(mode="json", exclude=unread, exclude_none=True)
 
 
 def _from_base(table: ModelT, base: Path) -> ModelT:
@@ -173,8 +177,8 @@ def merge(*layers: Layer) -> Layer:
         if layer.keys() & ORIGINS:
             merged = {key: value for key, value in merged.items() if key not in {*ORIGINS, "name", "time_zone"}}
         models = merge_models(merged.get("models", {}), layer.get("models", {}))
-        live = merged.get("live", {}) | layer.get("live", {})
-        merged |= layer | ({"models": models} if models else {}) | ({"live": live} if live else {})
+        tables = {"models": models} | {key: merged.get(key, {}) | layer.get(key, {}) for key in ("live", "publish")}
+        merged |= layer | {key: table for key, table in tables.items() if table}
         only_stored = merged.get("recordings") and not (merged.get("schedule") or merged.get("from"))
         if (only_stored or merged.get("from")) and (unused := sorted(_SIMULATION & layer.keys())):
             cause = "applies only to a new simulated recording, not to `from` or stored recordings; give `schedule` too"

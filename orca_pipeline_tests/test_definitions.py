@@ -22,7 +22,16 @@ PARTITIONS = {
         "rubrics",
         "questions",
     },
-    None: {"task_specs", "answers", "harbor_tasks", "dataset_revision", "review_pages"},
+    None: {
+        "task_specs",
+        "answers",
+        "harbor_tasks",
+        "dataset_revision",
+        "review_pages",
+        "images",
+        "pushed_images",
+        "publication",
+    },
 }
 
 

@@ -1,0 +1,51 @@
+"""A publication: a revision's tasks with their images named by digest, and the record of both sets of digests."""
+
+from pathlib import Path
+from typing import Self
+
+from orca_pipeline.documents import Model, Stored
+from orca_pipeline.errors import InputError
+from orca_pipeline.publishing.publication_datasets import DATASET_KINDS
+
+PUBLICATION_FILE = "publication.json"
+
+
+class PublishedTask(Model):
+    package: str
+    path: str
+    """Its folder, in the revision and in the publication."""
+    revision_digest: str
+    digest: str
+    """Harbor's digest of the published task, which a trial records."""
+
+
+class PublishedDataset(Model):
+    folder: str
+    package: str
+    digest: str
+    """Harbor's digest of the dataset."""
+    tasks: tuple[PublishedTask, ...]
+
+    @property
+    def is_secret(self) -> bool:
+        return DATASET_KINDS[self.folder].is_secret
+
+
+class Publication(Stored):
+    revision: str
+    images: dict[str, str]
+    """By data id, the image's reference by digest."""
+    datasets: tuple[PublishedDataset, ...]
+    """Those that have a task."""
+
+    @classmethod
+    def open(cls, path: Path) -> Self:
+        """From its folder."""
+        if not (path / PUBLICATION_FILE).is_file():
+            raise InputError(f"not a publication: there is no {PUBLICATION_FILE}", file=path)
+        return cls.load(path / PUBLICATION_FILE)
+
+
+def stored_publications(publications: Path) -> list[Path]:
+    """Their folders: `<revision id>/<publication id>`."""
+    return sorted(file.parent for file in publications.glob(f"[!.]*/[!.]*/{PUBLICATION_FILE}"))
