@@ -57,6 +57,9 @@ def build(
     variant: Annotated[
         str | None, _option("--variant", "NAME", "What agents get: telemetry, with-source or source-only.")
     ] = None,
+    environment: Annotated[
+        str | None, _option("--environment", "NAME", "How agents reach the telemetry: sql (default) or grafana.")
+    ] = None,
 ) -> None:
     """Build a dataset revision, computing only what has changed.
 
@@ -78,6 +81,7 @@ def build(
         models={key: value for key, value in models.items() if value is not None} or None,
         source_code=source_code,
         variant=variant,
+        environment=environment,
         schedule=schedule,
         days=days,
         seed=seed,

@@ -28,7 +28,7 @@ from orca_pipeline.tasks.source import without_flag_state
 TASK_SPECS = Stage("task_specs", __name__, ("tasks.rca.specs", "curation.search"))
 ANSWERS = Stage("answers", __name__, ("tasks.rca.answers",))
 # Some modules are copied into tasks and not imported.
-_SHIPPED = ("grading", "tasks.sql_command", "telemetry.cut")
+_SHIPPED = ("grading", "tasks.grafana", "tasks.sql_command", "telemetry.cut")
 HARBOR_TASKS = Stage("harbor_tasks", __name__, ("tasks.rca.writer", "tasks.rca.splits", *_SHIPPED))
 DATASET_REVISION = Stage("dataset_revision", __name__, ("publishing.revision", "tasks.rca.splits", "stages.gates"))
 
@@ -147,6 +147,7 @@ def harbor_tasks(pipeline: Pipeline, name: str) -> Step:
             salt=salt,
             org=org,
             variant=pipeline.settings.variant,
+            environment=pipeline.settings.environment,
             judge=judge,
         )
 
@@ -158,6 +159,7 @@ def harbor_tasks(pipeline: Pipeline, name: str) -> Step:
         "org": org,
         **({"judge": digest(judge)} if judge else {}),
         "variant": pipeline.settings.variant,
+        "environment": pipeline.settings.environment,
     }
     return replace(pipeline.step(HARBOR_TASKS, None, inputs, work), secret=salt)
 

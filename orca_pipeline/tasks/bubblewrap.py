@@ -48,6 +48,8 @@ class Bubblewrap(BaseEnvironment):  # type: ignore[misc]
     def _validate_definition(self) -> None:
         if not self._network_disabled:
             raise ValueError('the bubblewrap environment has no network, so it needs network_mode = "no-network"')
+        if (Path(self.environment_dir) / "docker-compose.yaml").exists():
+            raise ValueError("the bubblewrap environment starts no sidecars; run a grafana task with Docker")
 
     @property
     def _sandbox(self) -> Sandbox:

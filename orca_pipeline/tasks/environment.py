@@ -1,4 +1,4 @@
-"""The two containers of a task: the agent's, which holds its view, and the verifier's."""
+"""A task's containers: the agent's, with its view inside or in Grafana's stores beside it, and the verifier's."""
 
 from collections.abc import Mapping
 from datetime import timedelta
@@ -10,11 +10,13 @@ from pydantic import Field
 from orca_pipeline.documents import Stored
 from orca_pipeline.identity import digest
 from orca_pipeline.periods import Instant, Period
-from orca_pipeline.tasks.harbor import Files
-from orca_pipeline.tasks.layout import SOURCE_FOLDER, SOURCE_MOUNT, VIEW_FILE, Variant
+from orca_pipeline.tasks.grafana.files import grafana_files
+from orca_pipeline.tasks.harbor import Environment, Files, Healthcheck
+from orca_pipeline.tasks.layout import SOURCE_FOLDER, SOURCE_MOUNT, VIEW_FILE, EnvironmentName, Variant
 from orca_pipeline.tasks.rca.task import Split
 
 _COPY_VIEW = b"COPY --from=cut /view /app/telemetry\n"
+_LAST_USER = b"USER agent\n"
 _DATA_REPOSITORY = "orca-pipeline-data"
 
 
@@ -26,6 +28,7 @@ class View(Stored):
     start: Instant
     end: Instant
     variant: Variant = "telemetry"
+    environment: EnvironmentName = "sql"
 
     @property
     def period(self) -> Period:
@@ -54,6 +57,9 @@ def data_dockerfile(data: str, *, has_source: bool = False) -> bytes:
 
 def _agent_dockerfile(view: View) -> bytes:
     source = f"COPY --from=data /data/{SOURCE_FOLDER} {SOURCE_MOUNT}\n".encode()
+    if view.environment == "grafana":
+        dockerfile = _with_image("tasks/grafana/templates/Dockerfile", view.data)
+        return dockerfile if view.variant == "telemetry" else dockerfile.replace(_LAST_USER, source + _LAST_USER)
     copies = {"telemetry": _COPY_VIEW, "with-source": _COPY_VIEW + source, "source-only": source}
     return _with_image("tasks/templates/agent.Dockerfile", view.data).replace(_COPY_VIEW, copies[view.variant])
 
@@ -63,8 +69,19 @@ def agent_files(view: View) -> Files:
         "environment/Dockerfile": _agent_dockerfile(view),
         VIEW_FILE: view.model_dump_json(indent=2).encode() + b"\n",
         "environment/cut.py": packaged("telemetry/cut.py"),
-        "environment/sql": packaged("tasks/sql_command.py"),
+        **(grafana_files() if view.environment == "grafana" else {"environment/sql": packaged("tasks/sql_command.py")}),
     }
+
+
+@cache
+def harbor_settings(environment: EnvironmentName) -> Environment:
+    """`[environment]` in `task.toml`."""
+    if environment == "sql":
+        return Environment(workdir="/app")
+    # Harbor counts starting as building, and the stores are loaded then.
+    return Environment(
+        workdir="/app", build_timeout_sec=3600, healthcheck=Healthcheck(command="ready /etc/expected.json")
+    )
 
 
 def verifier_files(script: bytes) -> Files:

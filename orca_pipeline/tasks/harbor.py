@@ -46,6 +46,15 @@ class Package(Model):
     keywords: tuple[str, ...] = ()
 
 
+class Healthcheck(Model):
+    """Harbor runs it in the agent's container, and starts the agent only once it has passed."""
+
+    command: str
+    timeout_sec: float = 300
+    start_period_sec: float = 120
+    retries: int = 3
+
+
 class Environment(Model):
     build_timeout_sec: float = 1800
     cpus: int = 2
@@ -53,6 +62,7 @@ class Environment(Model):
     storage_mb: int = 10240
     workdir: str | None = None
     network_mode: Literal["no-network", "public"] = "no-network"
+    healthcheck: Healthcheck | None = None
 
 
 class Agent(Model):
@@ -79,7 +89,7 @@ class TaskConfig(Model):
     metadata: dict[str, JsonValue] = Field(default_factory=dict)
     agent: Agent = Agent()
     verifier: Verifier = Verifier()
-    environment: Environment = Environment(workdir="/app")
+    environment: Environment
 
 
 class TaskRef(Model):

@@ -16,6 +16,9 @@ SOURCE_MOUNT = "/app/source"
 Variant = Literal["telemetry", "with-source", "source-only"]
 """What an agent is given."""
 
+EnvironmentName = Literal["sql", "grafana"]
+"""How an agent reaches its telemetry."""
+
 
 def find_data(task: Path) -> Path:
     """The telemetry of the task's whole split, in the nearest revision above the task."""

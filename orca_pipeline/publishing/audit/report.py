@@ -7,7 +7,8 @@ from orca_pipeline.documents import Model, Stored
 
 CheckName = Literal[
     "oracle_passes", "missing_file_fails", "no_incident_fails", "blaming_everything_fails", "no_flag_in_view",
-    "no_future_in_view", "evidence_holds", "splits_are_apart", "hidden_tells_nothing", "files_match_digests",
+    "no_future_in_view", "containers_are_closed", "evidence_holds", "splits_are_apart", "hidden_tells_nothing",
+    "files_match_digests",
 ]  # fmt: skip
 
 CHECKS: dict[CheckName, str] = {
@@ -17,6 +18,7 @@ CHECKS: dict[CheckName, str] = {
     "blaming_everything_fails": "Blaming every service for every kind of fault grades under 0.5.",
     "no_flag_in_view": "No agent can read a flag's name or state.",
     "no_future_in_view": "No agent gets a record from after its present, or from before its look-back.",
+    "containers_are_closed": "No container is privileged, mounts the host, publishes a port or has a way out.",
     "evidence_holds": "Every cause has evidence, whose queries give the stated figures in the task's view.",
     "splits_are_apart": "The splits share no incident, and nothing public reaches private time.",
     "hidden_tells_nothing": "hidden/ holds no answer, and nothing that marks a control.",

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from orca_pipeline.publishing.audit.answers import check_answers
 from orca_pipeline.publishing.audit.baselines import measure_baselines
+from orca_pipeline.publishing.audit.containers import check_containers
 from orca_pipeline.publishing.audit.digests import check_digests
 from orca_pipeline.publishing.audit.evidence import check_evidence
 from orca_pipeline.publishing.audit.folders import read_contents
@@ -30,7 +31,7 @@ def audit_revision(
         stored = StoredData(contents, pool)
         views = pool.submit(check_views, contents, stored, sample)
         working("audit: running the evidence queries")
-        results = [check_evidence(contents, pool), check_splits(contents, stored.scans)]
+        results = [check_evidence(contents, pool), check_splits(contents, stored.scans), check_containers(contents)]
         by_name = {result.name: result for result in (*results, *answers.result(), *views.result())}
     working("audit: fitting the baselines")
     return AuditReport(

@@ -13,7 +13,7 @@ from orca_pipeline.tasks.rca.writer import HIDDEN
 
 _HIDDEN_FILES = ("task.toml", "tests/Dockerfile", "tests/test.sh")
 _TOLD_METADATA = ("user_facing_issue", "reported_styled", "current")
-_GENERAL_METADATA = ("category", "tags", "source", "variant")
+_GENERAL_METADATA = ("category", "tags", "source", "variant", "environment")
 _INSTANT = timedelta(microseconds=1)
 
 

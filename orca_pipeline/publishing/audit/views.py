@@ -16,7 +16,7 @@ from orca_pipeline.recording.recording import Recording
 from orca_pipeline.recording.secrets import secret_names
 from orca_pipeline.tasks.environment import agent_files
 from orca_pipeline.tasks.harbor import read_files
-from orca_pipeline.tasks.layout import SOURCE_FOLDER, TELEMETRY_FOLDER
+from orca_pipeline.tasks.layout import SOURCE_FOLDER, TELEMETRY_FOLDER, VIEW_FILE
 from orca_pipeline.tasks.view import write_view
 from orca_pipeline.telemetry.scrub_text import any_name
 
@@ -129,9 +129,9 @@ def _outside_its_time(task: TaskFolder, cut: Scan | None) -> Iterator[str]:
     """The cut that this version ships keeps just the records within `view.json`, so its bounds are what counts."""
     view, prompt = task.view, task.prompt
     shipped = agent_files(view)
-    for name in ("environment/Dockerfile", "environment/cut.py"):
+    for name in sorted(shipped.keys() - {VIEW_FILE}):
         if task.read(name) != shipped[name]:
-            yield f"{name} is not what this version ships, so what it cuts is unknown"
+            yield f"{name} is not what this version ships, so what the agent gets is unknown"
     if stray := sorted(task.told.keys() - shipped.keys() - {"instruction.md"}):
         yield f"{stray[0]} passes through no cut"
     if abs(datetime.fromisoformat(task.config["metadata"]["current"]) - prompt.present) >= _SECOND:

@@ -5,7 +5,7 @@ from zoneinfo import ZoneInfo
 
 from orca_pipeline.grading.findings import KINDS
 from orca_pipeline.grading.scoring import ONSET_TOLERANCE
-from orca_pipeline.tasks.layout import SOURCE_MOUNT, TELEMETRY_MOUNT, Variant
+from orca_pipeline.tasks.layout import SOURCE_MOUNT, TELEMETRY_MOUNT, EnvironmentName, Variant
 from orca_pipeline.tasks.rca.rendering import line, template
 from orca_pipeline.tasks.rca.task import Spec
 from orca_pipeline.tasks.sql_command import DEFAULT_MAX_ROWS
@@ -17,7 +17,7 @@ _TABLES = {table: [(field.name, field.metadata[b"doc"].decode()) for field in SC
 _DAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 
 
-def render_instruction(spec: Spec, variant: Variant = "telemetry") -> str:
+def render_instruction(spec: Spec, variant: Variant = "telemetry", environment: EnvironmentName = "sql") -> str:
     local = spec.present.astimezone(ZoneInfo(spec.time_zone))
     clock = f"{local.hour % 12 or 12}:{local.minute:02} {'AM' if local.hour < 12 else 'PM'}"
     return template("instruction.md").render(
@@ -32,6 +32,9 @@ def render_instruction(spec: Spec, variant: Variant = "telemetry") -> str:
         onset_tolerance=_minutes(ONSET_TOLERANCE // timedelta(minutes=1)),
         telemetry=None if variant == "source-only" else TELEMETRY_MOUNT,
         source=None if variant == "telemetry" else SOURCE_MOUNT,
+        grafana=environment == "grafana",
+        start_s=int(spec.view.start.timestamp()),
+        present_s=int(spec.present.timestamp()),
         max_rows=DEFAULT_MAX_ROWS,
         tables=_TABLES,
         kinds=KINDS,

@@ -14,9 +14,10 @@ from orca_pipeline.identity import digest
 from orca_pipeline.llm.config import ModelChoice
 from orca_pipeline.periods import Period, clip
 from orca_pipeline.recording.recording import Recording, Source
-from orca_pipeline.tasks import environment, harbor
+from orca_pipeline.tasks import harbor
+from orca_pipeline.tasks.environment import View, agent_files, data_id, harbor_settings, packaged, verifier_files
 from orca_pipeline.tasks.harbor import DEFAULT_ORG, Files
-from orca_pipeline.tasks.layout import Variant
+from orca_pipeline.tasks.layout import EnvironmentName, Variant
 from orca_pipeline.tasks.rca import key, verifier
 from orca_pipeline.tasks.rca.instruction import render_instruction
 from orca_pipeline.tasks.rca.rendering import utc
@@ -71,11 +72,15 @@ def write_tasks(
     salt: str,
     org: str = DEFAULT_ORG,
     variant: Variant = "telemetry",
+    environment: EnvironmentName = "sql",
     judge: ModelChoice | None = None,
 ) -> TaskIndex:
     """Writes `{public,private,hidden}/tasks/<name>/` and the index into `out`, which must hold no tasks yet."""
     harbor.check_org(org)
-    data = {split: environment.data_id(telemetry_digest, splits, split) for split in splits}
+    if variant == "source-only":
+        environment = "sql"  # With no telemetry, Grafana would have nothing to show.
+    settings = harbor_settings(environment)
+    data = {split: data_id(telemetry_digest, splits, split) for split in splits}
     named: dict[str, Task] = {}
     for task in tasks:
         name = hmac.digest(salt.encode(), digest(task.recording, task.id).encode(), "sha256").hex()[:16]
@@ -86,16 +91,19 @@ def write_tasks(
     written = []
     # In order of name, so that the files' times say nothing about which tasks are controls.
     for name, task in sorted(named.items()):
-        view = environment.View(data=data[task.split], start=task.view.start, end=task.view.end, variant=variant)
-        told = {"instruction.md": render_instruction(task, variant).encode(), **environment.agent_files(view)}
-        metadata = _told_metadata(task, recording.info.source) | {"variant": variant}
+        view = View(
+            data=data[task.split], start=task.view.start, end=task.view.end, variant=variant, environment=environment
+        )
+        told = {"instruction.md": render_instruction(task, variant, environment).encode(), **agent_files(view)}
+        metadata = _told_metadata(task, recording.info.source) | {"variant": variant, "environment": environment}
         files = {
             **told,
-            "task.toml": _config(package_name(org, name), metadata | _secret_metadata(task), judge),
+            "task.toml": _config(package_name(org, name), metadata | _secret_metadata(task), settings, judge),
             **verifier.program_files(judge),
             **key.answer_files(task, evidence),
         }
-        hidden = _hidden_files(told, package_name(org, name, hidden=True), metadata) if task.split == "private" else {}
+        twin = package_name(org, name, hidden=True)
+        hidden = _hidden_files(told, _config(twin, metadata, settings)) if task.split == "private" else {}
         entry = WrittenTask(
             id=task.id,
             name=name,
@@ -120,16 +128,20 @@ def _within_its_split(task: Task, splits: Mapping[Split, Period]) -> Task:
     return task.model_copy(update={"quiet_window": next(iter(clip([task.quiet_window], splits[task.split])), None)})
 
 
-def _hidden_files(told: Files, package: str, metadata: dict[str, JsonValue]) -> Files:
+def _hidden_files(told: Files, config: bytes) -> Files:
     """Built up from what the agent is told, so that nothing added to a task later can slip in."""
-    script = environment.packaged("tasks/rca/templates/test-hidden.sh")
-    return {**told, "task.toml": _config(package, metadata), **environment.verifier_files(script)}
+    script = packaged("tasks/rca/templates/test-hidden.sh")
+    return {**told, "task.toml": config, **verifier_files(script)}
 
 
-def _config(package: str, metadata: dict[str, JsonValue], judge: ModelChoice | None = None) -> bytes:
+def _config(
+    package: str, metadata: dict[str, JsonValue], settings: harbor.Environment, judge: ModelChoice | None = None
+) -> bytes:
     task = harbor.Package(name=package, description="Find the root cause of a reported problem.", keywords=_TAGS)
     return harbor.to_toml(
-        harbor.TaskConfig(artifacts=_ANSWERS, task=task, metadata=metadata, verifier=verifier.config(judge))
+        harbor.TaskConfig(
+            artifacts=_ANSWERS, task=task, metadata=metadata, verifier=verifier.config(judge), environment=settings
+        )
     )
 
 

@@ -68,7 +68,7 @@ def plant(file, row, text):
 
 def test_a_sound_revision_passes_every_check(sound):
     report = audit_revision(sound)
-    assert [check.failures for check in report.checks] == [()] * 10
+    assert [check.failures for check in report.checks] == [()] * 11
     assert report.passed and all(check.examined for check in report.checks)
 
 
