@@ -12,6 +12,7 @@ from orca_pipeline.tasks import harbor
 from orca_pipeline.tasks.environment import harbor_settings
 from orca_pipeline.tasks.grafana.files import COMPOSE_FILE
 
+_VERIFIER_COMPOSE_FILE = "tests/docker-compose.yaml"
 # Compose has many ways to open a container up, so this lists what is allowed.
 _FREE_KEYS = frozenset({"image", "command", "environment", "healthcheck", "depends_on", "mem_limit"})
 _REQUIRED = {"network_mode": "service:main", "cap_drop": ["ALL"], "security_opt": ["no-new-privileges:true"]}
@@ -27,6 +28,8 @@ def _openings(task: TaskFolder) -> Iterator[str]:
         ours, theirs = settings.model_dump(exclude_none=True), task.config[table]
         changed = sorted(key for key in ours.keys() | theirs.keys() if ours.get(key) != theirs.get(key))
         yield from (f"task.toml changes `{table}.{key}`" for key in changed)
+    if _VERIFIER_COMPOSE_FILE in task.files:
+        yield f"{_VERIFIER_COMPOSE_FILE} sets up containers of its own"
     if COMPOSE_FILE in task.files:
         yield from (f"{COMPOSE_FILE}: {opening}" for opening in _in_compose(task.files[COMPOSE_FILE]))
 

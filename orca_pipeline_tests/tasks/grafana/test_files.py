@@ -1,0 +1,150 @@
+"""A grafana task's files, as Harbor, Compose and the audit read them."""
+
+import ast
+import json
+import re
+import shutil
+import subprocess
+import sys
+import tarfile
+from importlib.metadata import packages_distributions
+from pathlib import Path
+
+import pytest
+
+from orca_pipeline.publishing.audit.containers import check_containers
+from orca_pipeline.publishing.audit.folders import read_contents
+from orca_pipeline.publishing.audit.run import audit_revision
+from orca_pipeline.publishing.revision import Revision
+from orca_pipeline.tasks.environment import View, agent_files, data_image
+from orca_pipeline.tasks.harbor import read_files
+from orca_pipeline_tests.servers import installed
+
+ASK_HARBOR = """
+import json, sys, tomllib
+from pathlib import Path
+from unittest.mock import patch
+from harbor.environments.docker.docker import DockerEnvironment
+from harbor.models.task.config import NetworkPolicy
+from harbor.models.task.task import Task
+from harbor.models.trial.paths import TrialPaths
+from harbor.publisher.packager import Packager
+
+task, out = Task(sys.argv[1]), Path(sys.argv[2])
+settings = task.config.environment
+# This would start a container.
+with patch.object(DockerEnvironment, "_egress_control_kernel_support", return_value=True):
+    environment = DockerEnvironment(
+        task.paths.environment_dir, "task", "trial", TrialPaths(out), settings,
+        network_policy=NetworkPolicy(network_mode=settings.network_mode))
+    environment._write_egress_control_services_compose_file()
+    print(json.dumps({
+        "files": [path.read_text() for path in environment._docker_compose_paths],
+        "healthcheck": settings.healthcheck.model_dump(),
+        "digest": "sha256:" + Packager.compute_content_hash(Path(sys.argv[1]))[0]}))
+"""
+
+
+def test_under_harbor_every_service_sits_behind_its_network_policy(grafana_revision, task, tmp_path):
+    python = installed("ORCA_HARBOR").resolve().with_name("python")
+    asked = subprocess.run([python, "-c", ASK_HARBOR, task, tmp_path], capture_output=True, text=True)
+    assert asked.returncode == 0, asked.stderr
+    harbor = json.loads(asked.stdout)
+    assert harbor["digest"] in (grafana_revision.path / "public/dataset.toml").read_text()
+    assert harbor["healthcheck"].items() >= {"command": "ready /etc/expected.json", "start_period_sec": 120}.items()
+
+    context = task / "environment"
+    command = [installed("ORCA_COMPOSE"), "--project-directory", context]
+    for number, text in enumerate(harbor["files"]):
+        (tmp_path / f"{number}.yaml").write_text(text)
+        command += ["-f", tmp_path / f"{number}.yaml"]
+    variables = {"CONTEXT_DIR": str(context), "EGRESS_CONTROL_SIDECAR_IMAGE_NAME": "egress", "HOME": str(tmp_path)}
+    merged = subprocess.run([*command, "config", "--format=json"], env=variables, capture_output=True, text=True)
+    assert merged.returncode == 0, merged.stderr
+    services, gate = json.loads(merged.stdout)["services"], "harbor-docker-egress-control-sidecar"
+    del services[gate]
+    assert {name: service["network_mode"] for name, service in services.items()} == {
+        "main": f"service:{gate}",
+        **dict.fromkeys(("opensearch", "load", "prometheus", "jaeger", "grafana"), "service:main"),
+    }
+    assert not {key for service in services.values() for key in service} & {"ports", "volumes", "privileged", "cap_add"}
+    assert services["grafana"]["depends_on"]["load"]["condition"] == "service_completed_successfully"
+    targets = {service["build"].get("target") for service in services.values() if "build" in service} - {None}
+    assert len(targets) == 3 and targets < set(re.findall(" AS (.+)", (context / "Dockerfile").read_text()))
+
+
+def test_only_the_cut_sees_the_data_image(task):
+    view = View.load(task / "environment/view.json")
+    assert [name for name, text in read_files(task).items() if data_image(view.data).encode() in text] == [
+        "environment/Dockerfile"
+    ]
+    for variant, others in (("telemetry", []), ("with-source", ["COPY --from=data /data/source /app/source"])):
+        dockerfile = agent_files(view.model_copy(update={"variant": variant}))["environment/Dockerfile"].decode()
+        cut, *rest = re.findall("^.*(?:from=data|FROM data|FROM cut).*$", dockerfile, re.M)
+        assert "--mount=type=bind" in cut and rest == others
+
+
+def test_the_loader_image_installs_what_the_loader_imports_at_our_versions(task):
+    with tarfile.open(task / "environment/loader.tar.bz2") as tar:
+        nodes = [node for member in tar for node in ast.walk(ast.parse(tar.extractfile(member).read()))]
+    modules = {node.module for node in nodes if isinstance(node, ast.ImportFrom)}
+    modules |= {alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names}
+    outside = {module.partition(".")[0] for module in modules} - sys.stdlib_module_names - {"orca_pipeline"}
+    providers = packages_distributions()
+    needed = {providers[module][0].lower().replace("_", "-") for module in outside}
+    locked = re.findall(r"^([\w-]+)==(\S+)", (Path(__file__).parents[3] / "requirements.txt").read_text(), re.M)
+    pinned = set(re.findall(r"([\w-]+)==(\S+)", (task / "environment/Dockerfile").read_text()))
+    assert {pin for pin in pinned if pin[0] != "asciinema"} == {pin for pin in locked if pin[0] in needed}
+
+
+@pytest.fixture
+def copy(grafana_revision, task, tmp_path):
+    revision = Revision.open(shutil.copytree(grafana_revision.path, tmp_path / grafana_revision.id))
+    return revision, revision.path / task.relative_to(grafana_revision.path)
+
+
+def test_the_audit_passes_it_and_knows_each_of_its_files(copy):
+    revision, task = copy
+    assert [check.failures for check in audit_revision(revision).checks if not check.passed] == []
+    edited = ("Dockerfile", "cut.py", "datasources.yaml", "docker-compose.yaml", "loader.tar.bz2", "ready")
+    for name in (*edited, ".env"):
+        with (task / "environment" / name).open("ab") as file:
+            file.write(b"\n")
+    [check] = [check for check in audit_revision(revision, sample=0).checks if check.name == "no_future_in_view"]
+    assert [failure.reason.split()[0] for failure in check.failures] == [f"environment/{n}" for n in (".env", *edited)]
+
+
+COMPOSE, LIMIT = "environment/docker-compose.yaml", "mem_limit: 512m"
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "said"),
+    [
+        (COMPOSE, LIMIT, "privileged: true", "`grafana` has `privileged`"),
+        (COMPOSE, LIMIT, 'ports: ["3000:3000"]', "has `ports`"),
+        (COMPOSE, LIMIT, 'volumes: ["../tests:/answers"]', "has `volumes`"),
+        (COMPOSE, LIMIT, "network_mode: bridge", "needs `network_mode"),
+        (COMPOSE, "services:", "services:\n  main: {networks: [default]}", "only Harbor"),
+        (COMPOSE, "services:", "include: [more.yaml]\nservices:", "has `include`"),
+        (COMPOSE, "context: ., target: load", "context: .., target: load", "not built from"),
+        (COMPOSE, "target: load", "target: data", "not built from"),
+        (COMPOSE, "Admin", "${ROLE}", "variable of the host"),
+        (COMPOSE, "Admin", "", "variable from the host"),
+        (COMPOSE, "services:", "services: [", "not YAML"),
+        ("task.toml", "no-network", "public", "`environment.network_mode`"),
+        ("task.toml", "ready /etc/expected.json", "true", "`environment.healthcheck`"),
+        ("task.toml", 'user = "agent"', 'user = "root"', "`agent.user`"),
+    ],
+)
+def test_the_audit_names_an_opening(copy, file, old, new, said):
+    revision, task = copy
+    (task / file).write_text((task / file).read_text().replace(old, new))
+    [failure] = check_containers(read_contents(revision)).failures
+    assert failure.task.endswith(task.name) and said in failure.reason
+
+
+def test_the_audit_refuses_a_compose_file_for_the_verifier(copy):
+    revision, task = copy
+    shutil.copy(task / COMPOSE, task / "tests")
+    [failure] = check_containers(read_contents(revision)).failures
+    assert failure.reason.startswith("tests/docker-compose.yaml")
