@@ -1,6 +1,6 @@
 """The records that describe a revision: `manifest.json`, and the lines of `tasks.jsonl`."""
 
-from pydantic import JsonValue
+from pydantic import Field, JsonValue
 
 from orca_pipeline.documents import Model, Stored
 from orca_pipeline.periods import Period
@@ -60,6 +60,8 @@ class Manifest(Stored):
     versions: dict[str, str]
     digests: dict[str, str]
     """The SHA-256 of each file outside the task folders and the telemetry. A `dataset.toml` has its tasks' digests."""
+    telemetry_digests: dict[str, str] = Field(default_factory=dict)
+    """The SHA-256 of each file below `telemetry/`. They are no part of the id, which is known before they are."""
     counts: Counts
 
 

@@ -4,6 +4,7 @@ import hashlib
 import shutil
 import uuid
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from importlib.metadata import version
@@ -14,16 +15,18 @@ from pydantic import ValidationError
 
 from orca_pipeline.documents import FORMAT_VERSION
 from orca_pipeline.errors import InputError, RunError
-from orca_pipeline.identity import digest
+from orca_pipeline.identity import digest, file_digest
 from orca_pipeline.publishing.contents import DATASETS, Part, count, describe_inputs, small_files
 from orca_pipeline.publishing.manifest import MANIFEST_FILE, RECORDS_FILE, Manifest, TaskRecord
 from orca_pipeline.publishing.split_data import write_split_data
+from orca_pipeline.publishing.tags import read_tags
 from orca_pipeline.tasks import harbor
 from orca_pipeline.tasks.environment import data_period
 from orca_pipeline.tasks.harbor import DEFAULT_ORG
+from orca_pipeline.tasks.layout import TELEMETRY_FOLDER
 from orca_pipeline.tasks.rca.writer import HIDDEN, INDEX_FILE, TaskIndex
 
-__all__ = ["Part", "Revision", "find_revision", "find_task", "write_revision"]
+__all__ = ["Part", "Revision", "find_revision", "find_task", "stored_revisions", "write_revision"]
 
 _SHORTEST_PREFIX = 4
 
@@ -86,7 +89,13 @@ def write_revision(parts: Sequence[tuple[Part, Path]], revisions: Path, *, org: 
                     )
         versions = {package: version(package) for package in ("orca-pipeline", "duckdb", "pyarrow")}
         Manifest(
-            id=revision_id, org=org, inputs=inputs, versions=versions, digests=digests, counts=count(recordings)
+            id=revision_id,
+            org=org,
+            inputs=inputs,
+            versions=versions,
+            digests=digests,
+            telemetry_digests=_telemetry_digests(unfinished),
+            counts=count(recordings),
         ).save(unfinished / MANIFEST_FILE)
         try:
             unfinished.rename(path)
@@ -96,6 +105,26 @@ def write_revision(parts: Sequence[tuple[Part, Path]], revisions: Path, *, org: 
     finally:
         shutil.rmtree(unfinished, ignore_errors=True)
     return Revision.open(path)
+
+
+def _telemetry_digests(folder: Path) -> dict[str, str]:
+    """A file that is a hard link to an earlier revision's keeps that digest.
+
+    That saves reading it, and an edit in place, which reaches the stage cache too, does not pass as the original.
+    """
+    files = sorted(filter(Path.is_file, (folder / TELEMETRY_FOLDER).rglob("*")))
+    names = [file.relative_to(folder).as_posix() for file in files]
+    known: dict[str, str] = {}
+    for earlier in folder.parent.glob("[!.]*"):
+        linked = [name for name in names if name not in known and _is_same_file(folder / name, earlier / name)]
+        with suppress(InputError):
+            listed = Revision.open(earlier).manifest.telemetry_digests if linked else {}
+            known |= {name: listed[name] for name in linked if name in listed}
+    return {name: known.get(name) or file_digest(folder / name) for name in names}
+
+
+def _is_same_file(file: Path, other: Path) -> bool:
+    return other.is_file() and file.samefile(other)
 
 
 def _records(part: Part, folder: Path, org: str) -> list[TaskRecord]:
@@ -119,7 +148,14 @@ def _copy_tasks(records: Sequence[TaskRecord], source: Path, revision: Path) -> 
 
 
 def find_revision(ref: str | Path, data: Path) -> Revision:
-    """By its folder, its id, or the start of its id."""
+    """By its folder, a tag, its id, or the start of its id."""
+    if (Path(ref) / MANIFEST_FILE).is_file():
+        return Revision.open(Path(ref))
+    tags = read_tags(data)
+    if tagged := tags.get(str(ref)):
+        if not (data / "revisions" / tagged).is_dir():
+            raise InputError(f"this tag names {tagged}, which is no longer in {data / 'revisions'}", file=ref)
+        return Revision.open(data / "revisions" / tagged)
     if Path(ref).is_dir():
         return Revision.open(Path(ref))
     stored = _stored_revisions(data)
@@ -128,7 +164,8 @@ def find_revision(ref: str | Path, data: Path) -> Revision:
         return Revision.open(matches[0])
     if matches:
         raise InputError(f"starts several ids: {', '.join(path.name for path in matches)}", file=ref)
-    known = f"it has {', '.join(path.name for path in stored[:10])}" if stored else "it has none yet"
+    names = [*list(tags)[:10], *(path.name for path in stored[:10])]
+    known = f"it has {', '.join(names)}" if stored else "it has none yet"
     raise InputError(f"neither a folder nor a revision in {data / 'revisions'} ({known})", file=ref)
 
 
@@ -139,7 +176,7 @@ def find_task(ref: str | Path, data: Path) -> Path:
             raise InputError("not a task: there is no task.toml", file=ref)
         return Path(ref)
     by_digest: dict[str, Path] = {}
-    for revision in map(Revision.open, _stored_revisions(data)):
+    for revision in stored_revisions(data):
         for record in revision.records:
             task, org = record.written, revision.manifest.org
             name = str(ref).removeprefix(f"{org}/")
@@ -153,6 +190,11 @@ def find_task(ref: str | Path, data: Path) -> Path:
         folders = ", ".join(map(str, by_digest.values()))
         raise InputError(f"names tasks that differ; give one of their folders: {folders}", file=ref)
     return next(iter(by_digest.values()))
+
+
+def stored_revisions(data: Path) -> list[Revision]:
+    """In order of id."""
+    return [Revision.open(path) for path in _stored_revisions(data)]
 
 
 def _stored_revisions(data: Path) -> list[Path]:

@@ -1,8 +1,11 @@
 """Results by content address. A result appears whole or not at all, and is computed once however many ask for it."""
 
+import fcntl
+import os
 import shutil
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -95,14 +98,14 @@ class Step:
 
     def require(self) -> Result:
         if result := self.find():
-            return result
+            return _used(result)
         raise missing(self.stage, self.partition)
 
     def run(self, *, recompute: bool = False) -> Result:
         if not recompute and (result := self.find()):
-            return result
+            return _used(result)
         self.shelf.mkdir(parents=True, exist_ok=True)
-        with FileLock(self.shelf / ".locks" / self.key):
+        with in_use(self.shelf.parent), entry_lock(self.shelf, self.key):
             finished_meanwhile = None if recompute else self.find()
             return finished_meanwhile or self._compute()
 
@@ -132,6 +135,37 @@ class Step:
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
         return Result(entry, receipt, time.perf_counter() - started)
+
+
+def _used(result: Result) -> Result:
+    """An entry's time is that of its last use, by which a clean-up knows the last build's revision."""
+    with suppress(OSError):  # The data folder may be read-only.
+        os.utime(result.entry)
+    return result
+
+
+def entry_lock(shelf: Path, key: str) -> FileLock:
+    """Held by whoever computes that entry."""
+    return FileLock(shelf / ".locks" / key)
+
+
+def in_use(cache: Path) -> AbstractContextManager[None]:
+    """Keeps a clean-up away, after waiting for one that has begun. Any number may hold it."""
+    return _locked(cache, fcntl.LOCK_SH)
+
+
+def not_in_use(cache: Path) -> AbstractContextManager[None]:
+    """Makes whoever asks for `in_use` wait. Raises `BlockingIOError` if somebody holds that."""
+    return _locked(cache, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+
+@contextmanager
+def _locked(folder: Path, mode: int) -> Iterator[None]:
+    # Not a FileLock, which many steps could not hold at once.
+    folder.mkdir(parents=True, exist_ok=True)
+    with (folder / ".in-use").open("a+") as file:
+        fcntl.flock(file, mode)
+        yield
 
 
 def missing(stage: Stage, partition: str | None) -> MissingResultError:

@@ -1,0 +1,83 @@
+"""A diff for reading. Tasks are grouped by their cause, so its length does not grow with their number."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+
+from orca_pipeline.publishing.diff import Diff, TaskChange
+from orca_pipeline.publishing.diff_causes import Reason
+
+_SHOWN = 5
+_DIGEST = re.compile(r"[0-9a-f]{16,}")
+
+
+def render_diff(diff: Diff, *, everything: bool = False) -> str:
+    if diff.before == diff.after:
+        return f"Both are the revision {diff.after}."
+    most = None if everything else _SHOWN
+    counts = f"{len(diff.added)} added, {len(diff.removed)} removed, {len(diff.changed)} changed"
+    lines = [f"Tasks from {diff.before} to {diff.after}: {counts}, {diff.unchanged} unchanged."]
+    for verb, tasks in (("added", diff.added), ("removed", diff.removed), ("changed", diff.changed)):
+        groups: dict[tuple[tuple[str, str, str], ...], list[TaskChange]] = {}
+        for task in tasks:
+            groups.setdefault(tuple(sorted(set(map(_kind, task.causes)))), []).append(task)
+        for group in sorted(groups.values(), key=len, reverse=True):
+            lines += ["", f"{len(group)} {verb}", *_group(group, most)]
+    if diff.files:
+        lines += ["", "Outside the tasks"]
+        for verb in ("added", "removed", "changed"):
+            names = [name for name, change in diff.files.items() if change == verb]
+            lines += _rows(verb, names, most and 2 * most)
+    if diff.stages_with_other_code:
+        lines += ["", f"The two were first built with different code for: {', '.join(diff.stages_with_other_code)}."]
+    # Ids and reasons come from users' files.
+    return "\n".join("".join(c if c.isprintable() else repr(c)[1:-1] for c in line) for line in lines)
+
+
+def _group(tasks: Sequence[TaskChange], most: int | None) -> Iterator[str]:
+    by_kind: dict[tuple[str, str, str], dict[Reason, None]] = {}
+    for reason in (reason for task in tasks for reason in task.causes):
+        by_kind.setdefault(_kind(reason), {})[reason] = None
+    causes = [_cause(list(reasons), most) for reasons in by_kind.values()]
+    yield from _rows("cause", causes or ["unknown: a revision holds no receipts for it"], None)
+    yield from _rows("rejected", _counted(task.rejected_because for task in tasks if task.rejected_because), most)
+    yield from _rows("flags", [_joined(_counted(task.flag or "control" for task in tasks), most)], None)
+    yield from _rows("splits", [_joined(_counted(task.split for task in tasks), None)], None)
+    files = (name if how == "changed" else f"{name}, {how}" for task in tasks for name, how in task.files.items())
+    yield from _rows("files", _counted(files), most and 2 * most)
+    yield from _rows("tasks", [f"{task.name}  {task.id}" for task in tasks], most)
+
+
+def _kind(reason: Reason) -> tuple[str, str, str]:
+    return reason.recording, reason.stage, reason.input
+
+
+def _cause(reasons: Sequence[Reason], most: int | None) -> str:
+    first = reasons[0]
+    partitions = sorted({reason.partition for reason in reasons if reason.partition})
+    stage = f"{first.stage}[{_joined(partitions, most)}]" if partitions else first.stage
+    return f"{stage} of {first.recording}: {first.input} {_joined(sorted(set(map(_how, reasons))), most)}"
+
+
+def _how(reason: Reason) -> str:
+    before, after = reason.before, reason.after
+    is_plain = reason.input != "recording" and not any(_DIGEST.fullmatch(value or "") for value in (before, after))
+    if is_plain and (before or after):
+        return f"went from {before or 'none'} to {after or 'none'}"
+    return "changed" if bool(before) == bool(after) else "added" if after else "removed"
+
+
+def _counted(values: Iterable[str]) -> list[str]:
+    return [f"{value} ({count})" for value, count in Counter(values).most_common()]
+
+
+def _joined(values: Sequence[str], most: int | None) -> str:
+    return ", ".join(_cut(values, most))
+
+
+def _cut(values: Sequence[str], most: int | None) -> list[str]:
+    return [*values[:most], f"and {len(values) - most} more"] if most and len(values) > most + 1 else list(values)
+
+
+def _rows(label: str, values: Sequence[str], most: int | None) -> list[str]:
+    return [f"  {'' if number else label:<10}{value}" for number, value in enumerate(_cut(values, most))]
