@@ -5,7 +5,7 @@ import re
 from typing import Literal
 from urllib.parse import urlsplit
 
-from pydantic import field_validator
+from pydantic import ConfigDict, field_validator
 
 from orca_pipeline.documents import Model
 
@@ -18,6 +18,8 @@ _EXAMPLE = "such as ghcr.io/my-org/my-benchmark"
 
 
 class RegistryTarget(Model):
+    model_config = ConfigDict(hide_input_in_errors=True)
+
     repository: str
     """A prefix such as `ghcr.io/org/name`. Each split has its own repository below it."""
     engine: Literal["auto", "docker", "none"] = "auto"

@@ -5,8 +5,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self
 
-import docker
 import urllib3
+from docker.api import APIClient
+from docker.client import DockerClient
 from docker.errors import DockerException, ImageNotFound
 
 from orca_pipeline.errors import RunError
@@ -26,14 +27,14 @@ class NoEngine(RunError):
 
 
 class Engine:
-    def __init__(self, api: docker.APIClient) -> None:
+    def __init__(self, api: APIClient) -> None:
         self._api = api
 
     @classmethod
     def connect(cls) -> Self:
-        """The engine at DOCKER_HOST, or else at the SDK's default."""
+        """The engine at DOCKER_HOST, or else that of the current Docker context."""
         try:
-            api = docker.from_env(timeout=_ANSWER_SECONDS).api
+            api = DockerClient.from_env(timeout=_ANSWER_SECONDS).api
         except (*_FAILURES, ValueError):
             raise NoEngine("no Docker engine answers; start one, or set DOCKER_HOST") from None
         api.timeout = _WORK_SECONDS
@@ -46,7 +47,7 @@ class Engine:
         """Afterwards each image is there under its local tag."""
         with _reported("load the images"):
             if missing := [image for image in images if not self._has(image)]:
-                _finish(self._api.load_image(archive_stream(missing, store)) or ())  # type: ignore[arg-type, func-returns-value]
+                _finish(self._api.load_image(archive_stream(missing, store)) or ())  # type: ignore[no-untyped-call]
             for image in missing:
                 if not self._has(image):
                     raise DockerException(f"it lacks {image.local_tag} after loading it")
@@ -69,7 +70,7 @@ class Engine:
 
     def _has(self, image: Image) -> bool:
         try:
-            found = self._api.inspect_image(image.local_tag)
+            found = self._api.inspect_image(image.local_tag)  # type: ignore[no-untyped-call]
         except ImageNotFound:
             return False
         return bool(found["RootFS"].get("Layers") == [layer.digest for layer in image.layers])

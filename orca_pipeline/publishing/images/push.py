@@ -30,7 +30,8 @@ def push_images(
             with closing(Session(target, image.split, credentials, "pull,push")) as session:
                 digest = None
                 # An image that is there stays as it is, so its digest does not depend on who pushes next, or how.
-                with suppress(Mismatch):
+                # Some registries refuse a read of a repository that is not there yet.
+                with suppress(Mismatch, Refused):
                     digest = verified_digest(session, image.registry_tag, image)
                 if digest is None:
                     if engine:

@@ -3,13 +3,14 @@
 import json
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 from orca_pipeline.errors import RunError
 from orca_pipeline.publishing.images.records import Blob, Image
-from orca_pipeline.publishing.images.session import Interrupted, Session
+from orca_pipeline.publishing.images.session import Interrupted, Refused, Session
 from orca_pipeline.publishing.images.store import MANIFEST_TYPE, blob_file, digest_of
 from orca_pipeline.publishing.images.tar import file_stream
 
@@ -41,8 +42,9 @@ def upload_blob(session: Session, blob: Blob, store: Path) -> bool:
                 raise RunError(f"{file} is damaged; delete it and build the images again") from error
             raise
 
-    if _has_blob(session, blob.digest):
-        return False
+    with suppress(Refused):  # as for a repository that is not there yet; the upload tells if the login is wrong
+        if _has_blob(session, blob.digest):
+            return False
     _with_retries(upload)
     return True
 

@@ -1,6 +1,7 @@
 """HTTP to one repository of a registry: logging in, and keeping the login from every other host."""
 
 from collections.abc import Mapping
+from functools import cache
 from urllib.request import parse_http_list, parse_keqv_list
 
 import httpx
@@ -13,6 +14,8 @@ from orca_pipeline.publishing.images.store import Content
 # A registry may take minutes to store a large layer before it answers.
 _TIMEOUT_SECONDS = httpx.Timeout(300, connect=15)
 _LONGEST_QUOTE = 300
+# Loading the certificates takes longer than most requests.
+_tls_context = cache(httpx.create_ssl_context)
 
 
 class Interrupted(RunError):
@@ -30,7 +33,9 @@ class Session:
         self._host, self._credentials, self._scope = target.host, credentials, f"repository:{path}:{actions}"
         self._base = httpx.URL(f"{target.url}/v2/{path}/")
         self._authorization = ""
-        self._client = httpx.Client(timeout=_TIMEOUT_SECONDS, trust_env=not is_loopback(target.host))
+        self._client = httpx.Client(
+            verify=_tls_context(), timeout=_TIMEOUT_SECONDS, trust_env=not is_loopback(target.host)
+        )
 
     def close(self) -> None:
         self._client.close()
@@ -56,6 +61,8 @@ class Session:
             if response.status_code == 401 and self._is_own(response.url):
                 self._log_in(response.headers.get("WWW-Authenticate", ""))
                 response = send()
+        except httpx.InvalidURL:
+            raise RunError(f"{self._host} named an address that is not valid") from None
         except httpx.RequestError as error:
             cause = self._quote(str(error)) or type(error).__name__
             hint = "; set `plain_http` if it has no TLS" if "WRONG_VERSION_NUMBER" in cause else ""
