@@ -16,6 +16,7 @@ from orca_pipeline.stages.data_folder import DataFolder
 from orca_pipeline.tasks.grade import grade
 from orca_pipeline.tasks.view import write_view
 from orca_pipeline_tests.program import SALT, Program, sheet
+from orca_pipeline_tests.registry import Registry
 
 INCIDENTS = [
     ("paymentFailure", "100%", "10:00", "10:50"),
@@ -142,6 +143,28 @@ def test_an_override_makes_only_its_flag_stale_and_survives_a_recompute(program,
     ]
     assert evidence(changed)["overrides"] == [f"dropped item {entry['drop'][0]}"]
     assert program.build(*SMALL, "--config", config, "--flag", "paymentFailure")["revision"] == changed["revision"]
+
+
+def test_publishing_after_a_backfill_of_one_rubric_uploads_no_layer(program, built, launch, tmp_path):
+    evidence = json.loads(next((built["path"] / "evidence").glob("*paymentFailure*")).read_text())
+    entry = {"drop": [evidence["items"][-1]["id"]]}
+    (overrides := tmp_path / "overrides.yaml").write_text(
+        json.dumps({"incidents": {evidence["incident"]["id"]: entry}})
+    )
+    assert not (program.folder / "data/images").exists()
+    with Registry() as registry, mock.patch.dict(os.environ, DOCKER_CONFIG=str(registry.docker_config)):
+        target = registry.target()
+        before = program.json("publish", built["revision"], "--repository", target.repository, "--engine", "none")
+        uploads = registry.uploads()
+        settings = {"overrides": str(overrides), "publish": {"registry": target.model_dump(exclude_none=True)}}
+        config = {"resources": {"pipeline": {"config": {"settings": settings}}}}
+        backfilled = shown(
+            launch("backfill_flag", partition_key="paymentFailure", run_config=config), "dataset_revision"
+        )
+        after = shown(launch("publish", run_config=config), "publication")["summary"]
+        assert registry.uploads() == uploads > 0
+    assert after["revision"] == backfilled["revision"] != before["revision"]
+    assert before["layers_uploaded"] > after["layers_uploaded"] == 0 and after["images"] == before["images"]
 
 
 @pytest.mark.parametrize(
