@@ -1,0 +1,51 @@
+"""`export`: a revision in other benchmarks' formats."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from orca_pipeline.cli.shared import Shared, command, shared_options, shown
+
+app = typer.Typer(help="Write a revision in another format.", callback=shared_options, no_args_is_help=True)
+
+
+class SplitChoice(StrEnum):
+    public = "public"
+    private = "private"
+
+
+@app.command()
+@command
+def openrca(
+    shared: Shared,
+    revision: Annotated[str, typer.Argument(metavar="REVISION", help="A revision's folder or id.")],
+    out: Annotated[Path, typer.Argument(metavar="OUT", help="Where the system's folder goes.")],
+    split: Annotated[
+        SplitChoice, typer.Option(case_sensitive=False, help="The one split to write, with its answers.")
+    ] = SplitChoice.public,
+    system: Annotated[str, typer.Option(metavar="NAME", help="The name of the system's folder.")] = "OtelDemo",
+    controls: Annotated[bool, typer.Option(help="Tasks with no incident, which OpenRCA's scorer cannot grade.")] = True,
+    buckets: Annotated[bool, typer.Option("--buckets", help="Also write the histograms' _bucket series.")] = False,
+) -> None:
+    """Write one split's tasks, answers and telemetry as OpenRCA's CSV files."""
+    from orca_pipeline.cli._progress import terminal_progress
+    from orca_pipeline.publishing.openrca.export import export_openrca
+    from orca_pipeline.publishing.revision import find_revision
+
+    found = find_revision(revision, shared.data_folder().root)
+    with terminal_progress() as progress:
+        export = export_openrca(
+            found, out, system=system, split=split.value, controls=controls, buckets=buckets, working=progress.working
+        )
+    lines = [
+        f"Wrote {shown(out / system / each.path)}: {each.tasks} {split} tasks, and {sum(each.rows.values()):,} rows of "
+        f"{'simulated' if each.source == 'simulated' else 'recorded'} telemetry."
+        for each in export.datasets
+    ]
+    if unscored := sum(each.controls for each in export.datasets):
+        lines.append(f"OpenRCA's scorer fails on tasks with no incident ({unscored} here); --no-controls omits them.")
+    if split is SplitChoice.private:
+        lines.append("These files hold the private answers. Never make them public.")
+    shared.say(export.model_dump(mode="json") | {"path": shown(out / system)}, "\n".join(lines))

@@ -1,0 +1,1 @@
+"""A revision in the layout of the OpenRCA benchmark."""
