@@ -6,10 +6,14 @@ from pathlib import Path
 import dagster as dg
 
 from orca_pipeline.documents import write_atomically
+from orca_pipeline.errors import InputError
 from orca_pipeline.stages.data_folder import DataFolder
 
 LOCATION = "orca_pipeline.definitions"
 """The module that the UI loads, which is also the name of its code location."""
+
+HOME_VARIABLE = "ORCA_DAGSTER_HOME"
+"""Names a deployment's instance. DAGSTER_HOME will not do: it is often set for some other project."""
 
 _DEFAULTS = Path(__file__).with_name("dagster.yaml")
 
@@ -17,10 +21,14 @@ _DEFAULTS = Path(__file__).with_name("dagster.yaml")
 def open_instance(data: DataFolder) -> dg.DagsterInstance:
     """Also sets DAGSTER_HOME, which the instance's settings refer to."""
     data.create()
-    home = os.environ["DAGSTER_HOME"] = str(data.dagster_home.resolve())
+    deployed = os.environ.get(HOME_VARIABLE)
+    home = Path(deployed or data.dagster_home).resolve()
+    os.environ["DAGSTER_HOME"] = str(home)
     # Two processes that create Dagster's tables at once trip over each other.
     with data.lock("instance"):
-        config = data.dagster_home / "dagster.yaml"
+        config = home / "dagster.yaml"
         if not config.exists():
+            if deployed:
+                raise InputError(f"there is no such file, though {HOME_VARIABLE} names its folder", file=config)
             write_atomically(config, _DEFAULTS.read_text())
-        return dg.DagsterInstance.from_config(home)
+        return dg.DagsterInstance.from_config(str(home))
