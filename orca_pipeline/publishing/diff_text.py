@@ -56,7 +56,8 @@ def _cause(reasons: Sequence[Reason], most: int | None) -> str:
     first = reasons[0]
     partitions = sorted({reason.partition for reason in reasons if reason.partition})
     stage = f"{first.stage}[{_joined(partitions, most)}]" if partitions else first.stage
-    return f"{stage} of {first.recording}: {first.input} {_joined(sorted(set(map(_how, reasons))), most)}"
+    name = "exclusions" if first.input == "excluded" else first.input
+    return f"{stage} of {first.recording}: {name} {_joined(sorted(set(map(_how, reasons))), most)}"
 
 
 def _how(reason: Reason) -> str:

@@ -2,12 +2,14 @@
 
 import json
 import subprocess
+from contextlib import nullcontext
 from dataclasses import replace
 from unittest import mock
 
 import pytest
 from filelock import FileLock
 
+from orca_pipeline.publishing.audit.report import AuditReport
 from orca_pipeline.publishing.diff import diff_revisions
 from orca_pipeline.publishing.images.store import store_lock
 from orca_pipeline.publishing.integrity import changed_files
@@ -34,13 +36,21 @@ def program(tmp_path_factory):
     return Program(tmp_path_factory.mktemp("history"))
 
 
+def build_with_first_audit(program, *arguments):
+    """The audit is the dearest part of so small a build, and no part of a revision, so its first report is reused."""
+    reports = sorted(program.folder.glob("data/cache/audit/*/output/result.json"))
+    audit = "orca_pipeline.publishing.audit.run.audit_revision"
+    with mock.patch(audit, return_value=AuditReport.load(reports[0])) if reports else nullcontext():
+        return program.build("--tasks", "tasks.json", *arguments)
+
+
 @pytest.fixture(scope="module")
 def history(program):
     """Each revision differs from the one before it by what its name says."""
     folder, revisions = program.folder, {}
 
     def build(name, *arguments):
-        revisions[name] = Revision.open(program.build("--tasks", "tasks.json", *arguments)["path"])
+        revisions[name] = Revision.open(build_with_first_audit(program, *arguments)["path"])
 
     signals = record(folder / "small", INCIDENTS, hours=4, pause_s=15)
     write_tarball(signals.recording, folder / "small.tar.zst")
@@ -156,7 +166,7 @@ def copy(program, history, tmp_path):
 def test_another_salt_and_organization_are_named(copy, history):
     (copy.folder / "orca.toml").write_text('overrides = "overrides.yaml"\norg = "acme"')
     with mock.patch("orca_pipeline_tests.program.SALT", "another"):
-        built = copy.build("--tasks", "tasks.json", "--recording", "small")
+        built = build_with_first_audit(copy, "--recording", "small")
     found = copy.json("diff", history["matrix"].id, built["revision"])
     assert {cause[2] for cause in causes(found["changed"])} == {"salt", "org"} and found["unchanged"] == 0
 

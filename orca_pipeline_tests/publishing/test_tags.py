@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from orca_pipeline.publishing.revision import find_revision
+from orca_pipeline.publishing.revision import Revision, find_revision
 from orca_pipeline_tests.program import Program
 from orca_pipeline_tests.small_revision import make_part, make_recording, make_revision
 
@@ -12,10 +12,17 @@ def program(tmp_path):
     return Program(tmp_path)
 
 
+@pytest.fixture(scope="module")
+def originals(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("originals")
+    part = make_part(make_recording(folder / "recording"))
+    return [make_revision(folder, part, salt=salt) for salt in "ab"]
+
+
 @pytest.fixture
-def two(tmp_path):
-    part = make_part(make_recording(tmp_path / "recording"))
-    return [make_revision(tmp_path / "data", part, salt=salt) for salt in "ab"]
+def two(originals, tmp_path):
+    (tmp_path / "recording").mkdir()
+    return [Revision.open(shutil.copytree(each.path, tmp_path / "data/revisions" / each.id)) for each in originals]
 
 
 def test_a_tag_stands_for_its_revision_and_moves_only_when_told(program, two, tmp_path):
@@ -31,9 +38,9 @@ def test_a_tag_stands_for_its_revision_and_moves_only_when_told(program, two, tm
     assert program.run("revisions", "untag", "recording").code == 2
 
 
-@pytest.mark.parametrize("tag", ["../up", "two words", "", "2026", "x" * 65])
-def test_a_tag_is_a_plain_name_that_is_no_id(program, two, tag):
-    assert program.run("revisions", "tag", two[0].id, tag).code == 2
+def test_a_tag_is_a_plain_name_that_is_no_id(program, two):
+    for tag in ("../up", "two words", "", "2026", "x" * 65):
+        assert program.run("revisions", "tag", two[0].id, tag).code == 2
 
 
 def test_a_tag_whose_revision_is_gone_says_so(program, two):
