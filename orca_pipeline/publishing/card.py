@@ -17,12 +17,16 @@ from orca_pipeline.tasks.rca.task import DIFFICULTIES
 
 
 def write_cards(
-    revision: Revision, datasets: Sequence[Dataset], audit: AuditReport, images: Mapping[str, str], licence: str | None
+    revision: Revision,
+    datasets: Sequence[Dataset],
+    audit: AuditReport,
+    of_public_tasks: Baselines,
+    images: Mapping[str, str],
+    licence: str | None,
 ) -> dict[str, str]:
     """Markdown, by dataset folder. `images` are references by data id."""
     environment = jinja2.Environment(undefined=jinja2.StrictUndefined, trim_blocks=True, keep_trailing_newline=True)
     template = environment.from_string(packaged("publishing/templates/card.md.jinja").decode())
-    of_public_tasks = _public_baselines(revision, audit)
     cards = {}
     for dataset in datasets:
         kind = dataset.kind
@@ -49,7 +53,7 @@ def write_cards(
     return cards
 
 
-def _public_baselines(revision: Revision, audit: AuditReport) -> Baselines:
+def public_baselines(revision: Revision, audit: AuditReport) -> Baselines:
     """The audit's are scored on private tasks, so they tell how many are controls, and which answers are common."""
     if not revision.manifest.counts.by_split.get("private"):
         return audit.baselines

@@ -40,7 +40,9 @@ def hub_commands(revision: str, packages: Mapping[str, str], folder: Path, publi
     # `--private` counts only for a new package, so an upload to a public one would be public at once.
     for name, package in datasets:
         if name not in public:
-            add("require_private", package, f"Stop if {package} is public.", "dataset", "visibility", package)
+            add(
+                "require_private", package, "Stop if it is public. Not found is fine.", "dataset", "visibility", package
+            )
     options = ("--private", "--tag", f"rev-{revision}")
     for name, package in datasets:
         add("upload", package, f"Upload the tasks of {package}.", "publish", str(folder / name / "tasks"), *options)

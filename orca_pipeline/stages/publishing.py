@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Self
 from orca_pipeline.documents import Model
 from orca_pipeline.errors import InputError, RunError
 from orca_pipeline.publishing import hub
-from orca_pipeline.publishing.audit.report import AuditReport
+from orca_pipeline.publishing.audit.report import AuditReport, Baselines
 from orca_pipeline.publishing.audit.text import failure_lines
 from orca_pipeline.publishing.images.config import RegistryTarget
 from orca_pipeline.publishing.manifest import Input
@@ -122,6 +122,12 @@ class Publishing:
         return report
 
     @cached_property
+    def _public_baselines(self) -> Baselines:
+        from orca_pipeline.publishing.card import public_baselines
+
+        return public_baselines(self.revision, self.audit)
+
+    @cached_property
     def images(self) -> "ImageSet":
         from orca_pipeline.publishing.images.build import build_images
 
@@ -145,7 +151,9 @@ class Publishing:
         data, settings, references = self.pipeline.data, self.pipeline.settings.publish, self.pushed.references
         mismatches = self._access_warnings()
         self.pipeline.progress.working("writing the datasets")
-        cards = write_cards(self.revision, self.datasets, self.audit, references, settings.licence)
+        cards = write_cards(
+            self.revision, self.datasets, self.audit, self._public_baselines, references, settings.licence
+        )
         with data.lock("publications"):
             require_secrecy_is_kept(self.datasets, data.publications)  # Another may have been written meanwhile.
             path = write_publication(self.revision, self.datasets, references, cards, data.publications)
@@ -183,6 +191,8 @@ class Publishing:
         public = self.pipeline.settings.publish.public
         packages = {dataset.kind.folder: dataset.package for dataset in self.datasets}
         warnings = [*self.audit.baselines.warnings]
+        if self._public_baselines != self.audit.baselines:
+            warnings += [f"the cards say of the public split: {said}" for said in self._public_baselines.warnings]
         warnings += [
             f"the revision has no task in {folder}/ to make public" for folder in public if folder not in packages
         ]

@@ -15,7 +15,7 @@ from orca_pipeline.definitions import build_definitions
 from orca_pipeline.identity import folder_digest
 from orca_pipeline.publishing.audit.report import CHECKS
 from orca_pipeline.publishing.audit.run import audit_revision
-from orca_pipeline.publishing.card import write_cards
+from orca_pipeline.publishing.card import public_baselines, write_cards
 from orca_pipeline.publishing.publication import Publication
 from orca_pipeline.publishing.publication_writer import read_datasets
 from orca_pipeline.resources.instance import open_instance
@@ -147,7 +147,8 @@ def test_a_card_states_source_counts_licence_audit_and_baselines(published):
 
 def test_only_the_private_card_depends_on_private_answers(part, revision, tmp_path):
     def cards(of):
-        written = write_cards(of, read_datasets(of), audit_revision(of, sample=0), {}, None)
+        audit = audit_revision(of, sample=0)
+        written = write_cards(of, read_datasets(of), audit, public_baselines(of, audit), {}, None)
         return {folder: card.replace(of.id, "") for folder, card in written.items()}
 
     no_control = [*part.tasks[:3], small.make_task(small.INCIDENTS[1], 20, difficulty="hard")]
