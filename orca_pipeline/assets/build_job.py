@@ -26,6 +26,7 @@ class BuildConfig(SourceConfig):
     models: dict[str, Any] = Field(default={}, description="Keys of `[models]`, such as `model` and `max_calls`.")
     source_code: str | None = Field(default=None, description=described("source_code"))
     variant: str | None = Field(default=None, description=described("variant"))
+    environment: str | None = Field(default=None, description=described("environment"))
     verifier_judge: bool | None = Field(default=None, description=described("verifier_judge"))
     flags: list[str] = Field(default=[], description="Flags to curate again, past the cache.")
 

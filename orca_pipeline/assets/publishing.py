@@ -13,7 +13,7 @@ from orca_pipeline.errors import InputError, RunError
 from orca_pipeline.identity import digest
 from orca_pipeline.publishing.hub import shell_lines
 from orca_pipeline.resources.pipeline import PipelineResource
-from orca_pipeline.stages.cache import Stage
+from orca_pipeline.stages.cache import Stage, in_use
 from orca_pipeline.stages.pipeline import Progress
 from orca_pipeline.stages.publishing import IMAGES, PUBLICATION, PUSHED_IMAGES, Publishing, PublishSummary
 
@@ -111,7 +111,8 @@ def _materialize(
             publishing.check_request()
         for spec, make in zip(SPECS, (_images, _pushed_images, _publication), strict=True):
             if spec.key in selected:
-                metadata, content = make(publishing)
+                with in_use(opened.data.cache):
+                    metadata, content = make(publishing)
                 yield dg.MaterializeResult(
                     asset_key=spec.key,
                     metadata={"revision": publishing.revision.id} | metadata,

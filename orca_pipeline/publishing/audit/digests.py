@@ -1,15 +1,15 @@
 """Whether a revision's files are those that its manifest and its datasets list, and its id is theirs."""
 
-import os
 import tomllib
 from collections import Counter
 from collections.abc import Iterator
 
 from orca_pipeline.documents import FORMAT_VERSION
-from orca_pipeline.identity import digest, file_digest
+from orca_pipeline.identity import digest
 from orca_pipeline.publishing.audit.folders import Contents, Failures, TaskFolder, each
 from orca_pipeline.publishing.audit.report import CheckResult
 from orca_pipeline.publishing.contents import DATASETS
+from orca_pipeline.publishing.integrity import changed_files
 from orca_pipeline.publishing.manifest import MANIFEST_FILE, RECORDS_FILE
 from orca_pipeline.publishing.revision import Revision
 from orca_pipeline.tasks import harbor
@@ -21,26 +21,10 @@ _TASK_PARTS = ("task.toml", "instruction.md", "environment", "tests", "solution"
 
 
 def check_digests(contents: Contents) -> CheckResult:
-    failures = [*_small_files(contents.revision), *_telemetry(contents.revision), *_manifest(contents)]
+    failures = [*changed_files(contents.revision), *_telemetry(contents.revision), *_manifest(contents)]
     for dataset in DATASETS:
         failures += _dataset(contents, dataset)
     return CheckResult.of("files_match_digests", len(contents.tasks), failures)
-
-
-def _small_files(revision: Revision) -> Failures:
-    present = set()
-    for parent, folders, names in os.walk(revision.path):
-        prefix = f"{parent}/".removeprefix(f"{revision.path}/")
-        present |= {prefix + name for name in names}
-        if prefix in (f"{TELEMETRY_FOLDER}/", *(f"{dataset}/tasks/" for dataset in DATASETS)):
-            folders.clear()
-    listed = revision.manifest.digests
-    yield from ((name, "the manifest does not list it") for name in present - listed.keys() - {MANIFEST_FILE})
-    for name, expected in listed.items():
-        if name not in present:
-            yield name, "it is missing"
-        elif file_digest(revision.path / name) != expected:
-            yield name, "its digest is not the manifest's"
 
 
 def _telemetry(revision: Revision) -> Failures:
