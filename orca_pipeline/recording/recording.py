@@ -9,6 +9,7 @@ from typing import Literal
 
 from orca_pipeline.documents import Stored
 from orca_pipeline.periods import Period, clip, subtract
+from orca_pipeline.recording.changes import Change, ChangeLog
 from orca_pipeline.recording.events import EventLog, Incident
 from orca_pipeline.recording.system import System
 from orca_pipeline.telemetry.coverage import measure_coverage
@@ -38,7 +39,10 @@ class RecordingInfo(Stored):
 
 @dataclass(frozen=True)
 class Recording:
-    """A folder with `recording.json`, `events.json`, `system.json` and the raw `telemetry/`. It holds no name."""
+    """A folder with `recording.json`, `events.json`, `system.json`, the raw `telemetry/` and perhaps `changes.json`.
+
+    It holds no name.
+    """
 
     folder: Path
 
@@ -49,6 +53,11 @@ class Recording:
     @cached_property
     def incidents(self) -> tuple[Incident, ...]:
         return EventLog.load(self.folder / "events.json").incidents
+
+    @cached_property
+    def changes(self) -> tuple[Change, ...]:
+        file = self.folder / "changes.json"
+        return ChangeLog.load(file).changes if file.exists() else ()
 
     @cached_property
     def system(self) -> System:
@@ -67,6 +76,7 @@ class Recording:
         period: Period,
         time_zone: str = "UTC",
         notes: Sequence[str] = (),
+        changes: Iterable[Change] = (),
         gaps: Mapping[TableName, Sequence[Period]] | None = None,
     ) -> None:
         """Describes the telemetry that a source has written. `recording.json` comes last, and marks it whole.
@@ -79,6 +89,8 @@ class Recording:
         measured = {table: clip(covered, bounds) for table, covered in measure_coverage(self.telemetry).items()}
         ordered = sorted(incidents, key=lambda incident: (incident.start, incident.id))
         EventLog(incidents=tuple(ordered)).save(self.folder / "events.json")
+        if feed := sorted(changes, key=lambda change: (change.time, change.service, change.kind, change.summary)):
+            ChangeLog(changes=tuple(feed)).save(self.folder / "changes.json")
         system.save(self.folder / "system.json")
         RecordingInfo(
             source=source,

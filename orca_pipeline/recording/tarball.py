@@ -21,6 +21,7 @@ from pydantic import Field
 from orca_pipeline.documents import FORMAT_VERSION, MAX_DOCUMENT_BYTES, Model, Stored, validate
 from orca_pipeline.errors import InputError
 from orca_pipeline.identity import file_digest
+from orca_pipeline.recording.changes import ChangeLog
 from orca_pipeline.recording.events import EventLog
 from orca_pipeline.recording.folder import is_companion, list_files
 from orca_pipeline.recording.live.data_folder import NATIVE_PATH, TREES, inode_of, plain_files
@@ -35,7 +36,12 @@ MAX_SNAPSHOT_BYTES = 256 * 2**30
 MAX_MANIFEST_BYTES = 128 * 2**20
 
 # recording.json marks a recording whole, so it comes last.
-_DOCUMENTS: dict[str, type[Stored]] = {"events.json": EventLog, "system.json": System, "recording.json": RecordingInfo}
+_DOCUMENTS: dict[str, type[Stored]] = {
+    "changes.json": ChangeLog,
+    "events.json": EventLog,
+    "system.json": System,
+    "recording.json": RecordingInfo,
+}
 _HOUR_FILE = re.compile(rf"telemetry/({'|'.join(TABLES)})/\d{{4}}-\d\d-\d\dT\d\d\.parquet", re.ASCII)
 _BLOCK = tarfile.BLOCKSIZE
 _CHUNK_BYTES = 2**20
@@ -53,11 +59,11 @@ class Manifest(Stored):
 
 
 def write_tarball(recording: Recording, file: Path) -> None:
-    """Equal recordings give equal bytes. The raw telemetry, any native snapshots and the three JSON files go in."""
+    """Equal recordings give equal bytes. The raw telemetry, any native snapshots and the JSON files go in."""
     hours = [path for table in TABLES for path in recording.telemetry.files(table)]
     trees = [recording.folder / tree for tree in TREES]
     native = [path for tree in trees if tree.is_dir() for path in plain_files(tree)]
-    paths = [*hours, *native, *(recording.folder / name for name in _DOCUMENTS)]
+    paths = [*hours, *native, *(recording.folder / name for name in _documents_of(recording))]
     members = {path.relative_to(recording.folder).as_posix(): path for path in paths}
     distinct = {inode_of(path): path for path in paths}
     sums = {inode: Member(size_bytes=path.stat().st_size, sha256=file_digest(path)) for inode, path in distinct.items()}
@@ -88,6 +94,10 @@ def write_tarball(recording: Recording, file: Path) -> None:
         unfinished.replace(file)
     finally:
         unfinished.unlink(missing_ok=True)
+
+
+def _documents_of(recording: Recording) -> list[str]:
+    return [name for name in _DOCUMENTS if name != "changes.json" or (recording.folder / name).exists()]
 
 
 def _originals(listed: dict[str, Member]) -> dict[str, str]:
@@ -250,9 +260,9 @@ def _copy(content: IO[bytes], size_bytes: int, listed: Member, target: Path, sna
 
 def _check_recording(recording: Recording, snapshot: Path) -> None:
     """Checksums show that nothing changed on the way, not that a recording was packed."""
-    for name, schema in _DOCUMENTS.items():
+    for name in _documents_of(recording):
         try:
-            schema.load(recording.folder / name)
+            _DOCUMENTS[name].load(recording.folder / name)
         except InputError as error:
             raise InputError(error.cause, file=snapshot, place=", ".join(filter(None, (name, error.place)))) from error
     for table in TABLES:
