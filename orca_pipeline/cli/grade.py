@@ -12,7 +12,9 @@ from orca_pipeline.cli.shared import Shared, TaskArgument
 def grade(
     shared: Shared,
     task: TaskArgument,
-    answers: Annotated[Path, typer.Argument(metavar="ANSWERS", help="The folder that holds findings.json.")],
+    answers: Annotated[
+        Path, typer.Argument(metavar="ANSWERS", help="The folder that holds findings.json or triage.json.")
+    ],
 ) -> None:
     """Run a task's own verifier on a folder of answer files, and print the reward object."""
     from orca_pipeline.tasks.grade import grade_in_detail
@@ -23,6 +25,6 @@ def grade(
 
         folder = find_task(task, shared.data_folder().root)
     graded = grade_in_detail(folder, answers)
-    typer.echo(json.dumps(graded.rewards, indent=2))
+    typer.echo(json.dumps(graded.rewards | graded.details.get("metrics", {}), indent=2))
     if reason := graded.details.get("reason"):
         typer.echo(reason, err=True)

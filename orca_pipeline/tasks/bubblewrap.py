@@ -16,7 +16,16 @@ from harbor.environments.base import BaseEnvironment, ExecResult
 from harbor.environments.capabilities import EnvironmentCapabilities
 
 from orca_pipeline.errors import RunError
-from orca_pipeline.tasks.layout import SOURCE_FOLDER, SOURCE_MOUNT, TELEMETRY_MOUNT, VIEW_FILE, find_data
+from orca_pipeline.tasks.layout import (
+    SOURCE_FOLDER,
+    SOURCE_MOUNT,
+    TELEMETRY_MOUNT,
+    TRIAGE_DATA,
+    TRIAGE_MOUNT,
+    VIEW_FILE,
+    find_data,
+    is_triage,
+)
 from orca_pipeline.tasks.sandbox import Sandbox, find_python
 
 _LOG_FOLDERS = ("/logs/agent", "/logs/artifacts", "/logs/verifier")
@@ -66,6 +75,8 @@ class Bubblewrap(BaseEnvironment):  # type: ignore[misc]
             sandbox.host_path(folder).mkdir()
         if definition.name == "tests":
             await self.upload_dir(definition, "/tests")
+        elif is_triage(definition.parent):
+            await self.upload_dir(definition.parent / TRIAGE_DATA, TRIAGE_MOUNT)
         else:
             variant = json.loads((definition.parent / VIEW_FILE).read_bytes()).get("variant", "telemetry")
             if variant != "source-only":

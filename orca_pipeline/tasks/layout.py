@@ -1,4 +1,4 @@
-"""Where a task's telemetry lies in its revision. Harbor's own Python imports this, so: the standard library only."""
+"""Where a task's files and telemetry lie. Harbor's own Python imports this, so: the standard library only."""
 
 import json
 import re
@@ -13,11 +13,21 @@ SOURCE_FOLDER = "source"
 TELEMETRY_MOUNT = "/app/telemetry"
 SOURCE_MOUNT = "/app/source"
 
+TRIAGE_DATA = "environment/workdir"
+TRIAGE_KEY = "tests/ground_truth.json"
+TRIAGE_MOUNT = "/workdir"
+TRIAGE_FILES = ("pages.json", "metrics.csv", "patterns.json", "deploys.json", "incidents_open.json")
+
 Variant = Literal["telemetry", "with-source", "source-only"]
 """What an agent is given."""
 
 EnvironmentName = Literal["sql", "grafana"]
 """How an agent reaches its telemetry."""
+
+
+def is_triage(task: Path) -> bool:
+    """Whether it has NoiseBench's layout, whoever wrote it."""
+    return (task / TRIAGE_DATA / "pages.json").is_file()
 
 
 def find_data(task: Path) -> Path:

@@ -15,7 +15,7 @@ from typing import IO
 
 from orca_pipeline.errors import RunError
 
-WRITABLE = ("/app", "/home/agent", "/logs", "/solution", "/tests", "/tmp")
+WRITABLE = ("/app", "/home/agent", "/logs", "/solution", "/tests", "/tmp", "/workdir")
 """These last from one command to the next. Everything else is read-only."""
 
 _AGENT_UID = 1001

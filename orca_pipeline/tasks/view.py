@@ -11,17 +11,26 @@ from orca_pipeline.documents import read_text
 from orca_pipeline.errors import InputError
 from orca_pipeline.identity import folder_digest
 from orca_pipeline.tasks.environment import View
-from orca_pipeline.tasks.layout import SOURCE_FOLDER, VIEW_FILE, find_data
+from orca_pipeline.tasks.layout import SOURCE_FOLDER, TRIAGE_DATA, TRIAGE_FILES, VIEW_FILE, find_data, is_triage
 from orca_pipeline.telemetry.cut import cut
 from orca_pipeline.telemetry.schema import TABLES
 from orca_pipeline.telemetry.store import Telemetry
 
 _ANSWER_FILE = b"/app/findings.json"
+_TRIAGE_ANSWER_FILE = b"triage.json"
+_IN_A_REVISION = "lies inside a revision, which never changes; choose another folder"
+_IN_THE_WAY = "is not part of an earlier view; move it, or choose another folder"
 _VIEW_ENTRY = re.compile(rf"({'|'.join(TABLES)})(/\d{{4}}-\d\d-\d\dT\d\d\.parquet)?")
 
 
 def write_view(task: Path, out: Path) -> None:
-    """Writes `instruction.md`, `telemetry/` and any `source/`. It replaces an earlier view there, and nothing else."""
+    """Writes `instruction.md`, and `telemetry/` and any `source/`, or for triage `workdir/`.
+
+    It replaces an earlier view there, and nothing else.
+    """
+    if is_triage(task):
+        _write_triage_view(task, out)
+        return
     data = find_data(task)
     view = View.load(task / VIEW_FILE)
     instruction = read_text(task / "instruction.md")
@@ -29,7 +38,7 @@ def write_view(task: Path, out: Path) -> None:
         if not Telemetry(data).files(table):
             raise InputError("the revision is damaged: this folder has no telemetry", file=data / table)
     if out.resolve().is_relative_to(data.parents[2]):
-        raise InputError("lies inside a revision, which never changes; choose another folder", file=out)
+        raise InputError(_IN_A_REVISION, file=out)
     try:
         _check_nothing_is_lost(out, data / SOURCE_FOLDER)
         out.mkdir(parents=True, exist_ok=True)
@@ -53,6 +62,33 @@ def write_view(task: Path, out: Path) -> None:
         raise InputError(f"the telemetry cannot be cut ({error})", file=data) from error
 
 
+def _write_triage_view(task: Path, out: Path) -> None:
+    text = read_text(task / "instruction.md")
+    revisions = (folder for folder in task.resolve().parents[2:3] if (folder / "manifest.json").is_file())
+    if any(map(out.resolve().is_relative_to, revisions)):
+        raise InputError(_IN_A_REVISION, file=out)
+    if out.resolve().is_relative_to(task.resolve()):
+        raise InputError("lies inside the task; choose another folder", file=out)
+    # A task from elsewhere could link to any file of this machine.
+    if links := [path for path in sorted((task / TRIAGE_DATA).rglob("*")) if path.is_symlink()]:
+        raise InputError("is a link; a task's data must be plain files", file=links[0])
+    instruction, workdir = out / "instruction.md", out / "workdir"
+    try:
+        in_the_way = [path for path in (instruction, workdir) if path.exists() or path.is_symlink()]
+        is_view = instruction.is_file() and _TRIAGE_ANSWER_FILE in instruction.read_bytes() and workdir.is_dir()
+        if is_view and not (instruction.is_symlink() or workdir.is_symlink() or (out / "task.toml").exists()):
+            # An answer there would be lost, or be taken for one to this task.
+            in_the_way = [path for path in sorted(workdir.iterdir()) if path.name not in TRIAGE_FILES]
+        if in_the_way:
+            raise InputError(_IN_THE_WAY, file=in_the_way[0])
+        for name in TRIAGE_FILES:
+            (workdir / name).unlink(missing_ok=True)
+        shutil.copytree(task / TRIAGE_DATA, workdir, copy_function=shutil.copyfile, dirs_exist_ok=True)
+        instruction.write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise InputError(error.strerror or str(error), file=out) from error
+
+
 def _check_nothing_is_lost(out: Path, own_source: Path) -> None:
     instruction, telemetry, source = out / "instruction.md", out / "telemetry", out / SOURCE_FOLDER
     in_the_way = [path for path in (instruction, telemetry, source) if path.exists() or path.is_symlink()]
@@ -62,4 +98,4 @@ def _check_nothing_is_lost(out: Path, own_source: Path) -> None:
         if source.exists() and not (source.is_dir() and folder_digest(source) == folder_digest(own_source)):
             in_the_way.append(source)
     if in_the_way:
-        raise InputError("is not part of an earlier view; move it, or choose another folder", file=in_the_way[0])
+        raise InputError(_IN_THE_WAY, file=in_the_way[0])
