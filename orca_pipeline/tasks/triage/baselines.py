@@ -1,0 +1,259 @@
+"""Cheap triage policies that never open `metrics.csv`, scored by the pass rule. Good scenarios defeat them all."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from statistics import fmean
+from typing import Self
+
+import numpy as np
+from pydantic import BaseModel, Field, RootModel
+
+from orca_pipeline.documents import Model, ModelT, read_document, validate
+from orca_pipeline.grading.triage import TriageKey, score
+from orca_pipeline.periods import Instant, Period
+from orca_pipeline.tasks.grade import read_triage_key
+from orca_pipeline.tasks.layout import TRIAGE_DATA, TRIAGE_KEY
+from orca_pipeline.tasks.triage.scenario import Scenario, Severity
+from orca_pipeline.tasks.triage.trees import Bools, Floats, predict_by_tree
+
+MOST_PASSED = 0.25
+
+_DEPTH = 3
+_MOST_FOLDS = 20
+_OWN_FIELDS = 8
+_TREES = {
+    "own_field_tree": (_OWN_FIELDS, False),
+    "own_field_tree_balanced": (_OWN_FIELDS, True),
+    "joined_tree": (None, False),
+    "joined_tree_balanced": (None, True),
+}
+"""How many of the features each sees, and whether it balances the classes."""
+
+
+class PolicyScore(Model):
+    passed: int
+    total: int
+    mean_f1: float
+    mean_graded_reward: float
+    by_tier: dict[str, str]
+    """Such as `3/8`."""
+
+    @property
+    def pass_rate(self) -> float:
+        return self.passed / self.total
+
+
+class TriageBaselines(Model):
+    scenarios: int
+    policies: dict[str, PolicyScore]
+    """The trees are missing where no scenario has another, of other incidents and times, to learn from."""
+
+    @property
+    def warnings(self) -> list[str]:
+        return [
+            f"the triage baseline {name} passes {found.passed} of {found.total} scenarios, above {MOST_PASSED:.0%}"
+            for name, found in self.policies.items()
+            if found.pass_rate > MOST_PASSED
+        ]
+
+
+# What the policies read of each file. Unlike our own schemas, these let a task from elsewhere have other fields.
+
+
+class _Page(BaseModel, from_attributes=True, allow_inf_nan=False):
+    id: str
+    service: str
+    metric: str
+    severity: Severity
+    fired_at: Instant
+    value: float
+    threshold: float
+    fired_count_last_1h: int
+    auto_resolved_after_s: int | None = None
+    related_pattern: str
+    recent_deploy: str | None = None
+
+
+class _Pattern(BaseModel, from_attributes=True, allow_inf_nan=False):
+    pattern_id: str
+    delta_vs_baseline_pct: float
+    sentiment: str
+
+
+class _Open(BaseModel, from_attributes=True):
+    service: str
+    metric: str
+    related_pattern: str | None = None
+
+
+class _Metadata(BaseModel):
+    difficulty: str = "unknown"
+    recording: str = ""
+    start: Instant | None = None
+    current: Instant | None = None
+
+
+class _Config(BaseModel):
+    metadata: _Metadata = _Metadata()
+
+
+class _Truth(BaseModel):
+    incidents: dict[str, str | None] = Field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False)
+class _Case:
+    key: TriageKey
+    tier: str
+    recording: str
+    period: Period | None
+    events: frozenset[str]
+    pages: list[_Page]
+    patterns: dict[str, _Pattern]
+    open_incidents: list[_Open]
+
+    @classmethod
+    def of_scenario(cls, scenario: Scenario) -> Self:
+        return cls(
+            TriageKey.from_json(scenario.key.model_dump(mode="json") | {"scenario": scenario.id}),
+            scenario.tier,
+            scenario.recording,
+            scenario.period,
+            frozenset(filter(None, scenario.key.incidents.values())),
+            [_Page.model_validate(page) for page in scenario.pages],
+            {pattern.pattern_id: _Pattern.model_validate(pattern) for pattern in scenario.patterns},
+            [_Open.model_validate(incident) for incident in scenario.open_incidents],
+        )
+
+    @classmethod
+    def of_folder(cls, task: Path) -> Self:
+        about, data = _read(_Config, task / "task.toml").metadata, task / TRIAGE_DATA
+        return cls(
+            read_triage_key(task),
+            about.difficulty,
+            about.recording,
+            Period(about.start, about.current) if about.start and about.current else None,
+            frozenset(filter(None, _read(_Truth, task / TRIAGE_KEY).incidents.values())),
+            _read(RootModel[list[_Page]], data / "pages.json").root,
+            {each.pattern_id: each for each in _read(RootModel[list[_Pattern]], data / "patterns.json").root},
+            _read(RootModel[list[_Open]], data / "incidents_open.json").root,
+        )
+
+    def is_related_to(self, other: "_Case") -> bool:
+        overlap = self.period and other.period and self.period.overlaps(other.period)
+        return self is other or (self.recording == other.recording and bool(overlap or self.events & other.events))
+
+    def is_negative(self, page: _Page) -> bool:
+        return page.related_pattern in self.patterns and self.patterns[page.related_pattern].sentiment == "negative"
+
+    def is_owned(self, page: _Page) -> bool:
+        return any(
+            each.related_pattern == page.related_pattern
+            or (each.service == page.service and each.metric in (page.metric, "*"))
+            for each in self.open_incidents
+        )
+
+    @cached_property
+    def features(self) -> Floats:
+        """A row for each page: its own fields, then those joined from the other files."""
+        earliest = {page.id for page in _earliest_by_pattern(self.pages)}
+        deltas = {name: pattern.delta_vs_baseline_pct for name, pattern in self.patterns.items()}
+        rows = [
+            (
+                int(page.severity[-1]),
+                page.value,
+                page.threshold,
+                page.value / page.threshold if page.threshold else page.value,
+                page.fired_count_last_1h,
+                page.auto_resolved_after_s is not None,
+                -1 if page.auto_resolved_after_s is None else page.auto_resolved_after_s,
+                page.recent_deploy is not None,
+                deltas.get(page.related_pattern, 0),
+                self.is_negative(page),
+                self.is_owned(page),
+                page.id in earliest,
+            )
+            for page in self.pages
+        ]
+        return np.array(rows, dtype=float).reshape(-1, _OWN_FIELDS + 4)
+
+    @cached_property
+    def labels(self) -> Bools:
+        real = self.key.real
+        return np.array([page.id in real for page in self.pages], dtype=bool)
+
+
+def _read(schema: type[ModelT], file: Path) -> ModelT:
+    return validate(schema, read_document(file), file)
+
+
+def _earliest_by_pattern(pages: Iterable[_Page]) -> list[_Page]:
+    first: dict[str, _Page] = {}
+    for page in sorted(pages, key=lambda page: page.fired_at):
+        first.setdefault(page.related_pattern, page)
+    return list(first.values())
+
+
+def _highest_severity(case: _Case) -> list[_Page]:
+    worst = min((page.severity for page in case.pages), default=None)
+    return [page for page in case.pages if page.severity == worst]
+
+
+def _earliest_negative(case: _Case) -> list[_Page]:
+    return _earliest_by_pattern(filter(case.is_negative, case.pages))
+
+
+def _earliest_unresolved(case: _Case) -> list[_Page]:
+    return _earliest_by_pattern(p for p in case.pages if p.auto_resolved_after_s is None and not case.is_owned(p))
+
+
+_RULES: dict[str, Callable[[_Case], list[_Page]]] = {
+    "page_all": lambda case: case.pages,
+    "suppress_all": lambda _: [],
+    "highest_severity": _highest_severity,
+    "earliest_negative": _earliest_negative,
+    "earliest_negative_unowned": lambda case: [page for page in _earliest_negative(case) if not case.is_owned(page)],
+    "earliest_unresolved_unowned": _earliest_unresolved,
+}
+
+
+def measure_baselines(tasks: Iterable[Scenario | Path]) -> TriageBaselines:
+    """Takes scenarios, or task folders in NoiseBench's layout, ours or not."""
+    cases = [_Case.of_folder(task) if isinstance(task, Path) else _Case.of_scenario(task) for task in tasks]
+    cases.sort(key=lambda case: (case.recording, case.period or (), case.key.scenario))
+    chosen = {name: [(case, rule(case)) for case in cases] for name, rule in _RULES.items()} | _by_trees(cases)
+    policies = {name: _score(answers) for name, answers in chosen.items() if answers}
+    return TriageBaselines(scenarios=len(cases), policies=policies)
+
+
+def _by_trees(cases: Sequence[_Case]) -> dict[str, list[tuple[_Case, list[_Page]]]]:
+    """Each stretch of scenarios is answered by trees fitted on those that share no incident and no time with it."""
+    chosen: dict[str, list[tuple[_Case, list[_Page]]]] = {name: [] for name in _TREES}
+    folds = min(_MOST_FOLDS, len(cases))
+    for fold in range(folds):
+        held = cases[fold * len(cases) // folds : (fold + 1) * len(cases) // folds]
+        known = [case for case in cases if not any(map(case.is_related_to, held))]
+        if not known:
+            continue
+        seen, unseen = (np.concatenate([case.features for case in group]) for group in (known, held))
+        labels = np.concatenate([case.labels for case in known])
+        for name, (width, balanced) in _TREES.items():
+            guesses = iter(predict_by_tree(seen[:, :width], labels, unseen[:, :width], depth=_DEPTH, balanced=balanced))
+            chosen[name] += [(case, [page for page in case.pages if next(guesses)]) for case in held]
+    return chosen
+
+
+def _score(answers: Sequence[tuple[_Case, list[_Page]]]) -> PolicyScore:
+    results = [score((page.id for page in pages), case.key) for case, pages in answers]
+    by_tier: dict[str, list[bool]] = {}
+    for (case, _), result in zip(answers, results, strict=True):
+        by_tier.setdefault(case.tier, []).append(result.passed)
+    return PolicyScore(
+        passed=sum(result.passed for result in results),
+        total=len(results),
+        mean_f1=round(fmean(result.f1 for result in results), 4),
+        mean_graded_reward=round(fmean(result.graded_reward for result in results), 4),
+        by_tier={tier: f"{sum(passes)}/{len(passes)}" for tier, passes in sorted(by_tier.items())},
+    )

@@ -1,0 +1,8 @@
+FROM python:3.12-slim-bookworm
+# Harbor's terminal agents need tmux and asciinema, and cannot install them with no network.
+RUN apt-get update && apt-get install -y --no-install-recommends jq less tmux && rm -rf /var/lib/apt/lists/* \
+    && pip install --no-cache-dir asciinema==2.4.0
+RUN useradd --uid 1001 --create-home --shell /bin/bash agent && install -d -o agent -g agent /workdir
+COPY --chown=agent:agent workdir/ /workdir/
+USER agent
+WORKDIR /workdir

@@ -1,0 +1,2 @@
+#!/bin/sh
+cd /tests && exec python3 -B -E -S -m grading.triage

@@ -1,0 +1,160 @@
+"""Writes triage scenarios as Harbor task folders, in NoiseBench's layout."""
+
+import csv
+import hmac
+import io
+import json
+from collections.abc import Iterable
+from pathlib import Path
+
+from pydantic import JsonValue
+
+from orca_pipeline.documents import FORMAT_VERSION, Model, Stored
+from orca_pipeline.errors import RunError
+from orca_pipeline.grading.triage import ANSWER_FILE, PAGE, TriageKey
+from orca_pipeline.identity import digest
+from orca_pipeline.recording.recording import Source
+from orca_pipeline.tasks import harbor
+from orca_pipeline.tasks.environment import packaged, verifier_files
+from orca_pipeline.tasks.harbor import DEFAULT_ORG, Files
+from orca_pipeline.tasks.layout import TRIAGE_DATA, TRIAGE_KEY, TRIAGE_MOUNT
+from orca_pipeline.tasks.rca.rendering import line
+from orca_pipeline.tasks.rca.task import Split
+from orca_pipeline.tasks.triage.instruction import render_instruction
+from orca_pipeline.tasks.triage.scenario import MetricRow, Scenario, Tier
+
+INDEX_FILE = "index.json"
+TRIAGE_DATASETS: dict[Split, str] = {"public": "triage", "private": "triage-private"}
+"""Each split's folder in a revision."""
+
+_REASONING_FILE = "reasoning.md"
+_TAGS = ("alert triage", "on-call")
+_GRADER = ("__init__.py", "findings.py", "triage.py")
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+class WrittenTriageTask(Model):
+    id: str
+    name: str
+    """The salted hash that names its folder and its Harbor package."""
+    split: Split
+    tier: Tier
+    digest: str
+
+    @property
+    def path(self) -> str:
+        return f"{TRIAGE_DATASETS[self.split]}/tasks/{self.name}"
+
+
+class TriageIndex(Stored):
+    """`index.json`, beside the tasks."""
+
+    org: str
+    tasks: tuple[WrittenTriageTask, ...]
+    """In order of name."""
+
+
+def write_triage_tasks(
+    scenarios: Iterable[Scenario], out: Path, *, salt: str, org: str = DEFAULT_ORG, source: Source
+) -> TriageIndex:
+    """Writes `{triage,triage-private}/tasks/<name>/` and the index into `out`, which must hold no tasks yet."""
+    harbor.check_org(org)
+    written: dict[str, WrittenTriageTask] = {}
+    for scenario in scenarios:
+        identity = digest("triage", scenario.recording, scenario.id)
+        name = hmac.digest(salt.encode(), identity.encode(), "sha256").hex()[:16]
+        if name in written:
+            raise RunError(f"two scenarios have the id {scenario.id}")
+        files = _task_files(scenario, name, org, source)
+        written[name] = WrittenTriageTask(
+            id=scenario.id, name=name, split=scenario.split, tier=scenario.tier, digest=harbor.task_digest(files)
+        )
+        harbor.write_files(files, out / written[name].path)
+    index = TriageIndex(org=org, tasks=tuple(written[name] for name in sorted(written)))
+    index.save(out / INDEX_FILE)
+    return index
+
+
+def fixed_files() -> Files:
+    """What is the same in every task: the two images, the verifier and the oracle's script."""
+    return {
+        "environment/Dockerfile": packaged("tasks/triage/templates/Dockerfile"),
+        "solution/solve.sh": packaged("tasks/triage/templates/solve.sh"),
+        **verifier_files(packaged("tasks/triage/templates/test.sh")),
+        **{f"tests/grading/{module}": packaged(f"grading/{module}") for module in _GRADER},
+    }
+
+
+def task_config(package: str, metadata: dict[str, JsonValue]) -> harbor.TaskConfig:
+    return harbor.TaskConfig(
+        artifacts=(f"{TRIAGE_MOUNT}/{ANSWER_FILE}", f"{TRIAGE_MOUNT}/{_REASONING_FILE}"),
+        task=harbor.Package(name=package, description="Decide which alerts deserve a page.", keywords=_TAGS),
+        metadata=metadata,
+        agent=harbor.Agent(timeout_sec=1800),
+        environment=harbor.Environment(workdir=TRIAGE_MOUNT, build_timeout_sec=600),
+    )
+
+
+def _task_files(scenario: Scenario, name: str, org: str, source: Source) -> Files:
+    truth = {"format_version": FORMAT_VERSION, "scenario": name, "positive_class": PAGE}
+    truth |= scenario.key.model_dump(mode="json")
+    try:
+        key = TriageKey.from_json(truth)
+    except ValueError as error:
+        raise RunError(f"the key of scenario {scenario.id} is wrong: {error}") from error
+    if sorted(key.labels) != sorted(page.id for page in scenario.pages):
+        raise RunError(f"the key of scenario {scenario.id} does not label each of its pages once")
+    metadata: dict[str, JsonValue] = {
+        "category": "observability",
+        "tags": list(_TAGS),
+        "difficulty": scenario.tier,
+        "split": scenario.split,
+        "source": source,
+        "recording": scenario.recording,
+        "start": scenario.period.start.isoformat(),
+        "current": scenario.period.end.isoformat(),
+    }
+    return {
+        "task.toml": harbor.to_toml(task_config(f"{org}/{name}", metadata)),
+        "instruction.md": render_instruction(key, scenario.period, source).encode(),
+        f"{TRIAGE_DATA}/pages.json": _rows(scenario.pages),
+        f"{TRIAGE_DATA}/metrics.csv": _csv(scenario.metrics),
+        f"{TRIAGE_DATA}/patterns.json": _rows(scenario.patterns),
+        f"{TRIAGE_DATA}/deploys.json": _rows(scenario.deploys),
+        f"{TRIAGE_DATA}/incidents_open.json": _rows(scenario.open_incidents),
+        TRIAGE_KEY: _json(truth),
+        **_oracle(scenario),
+        **fixed_files(),
+    }
+
+
+def _oracle(scenario: Scenario) -> Files:
+    key = scenario.key
+    reasons = {page.id: line(key.rationale.get(page.id) or key.classes[page.id]) for page in scenario.pages}
+    decisions = [{"page_id": page, "decision": key.labels[page], "reason": why} for page, why in reasons.items()]
+    items = "".join(f"- {page}, {key.labels[page]}: {why}\n" for page, why in reasons.items())
+    return {
+        f"solution/{ANSWER_FILE}": _json({"decisions": decisions}),
+        f"solution/{_REASONING_FILE}": f"# Triage\n\n{items}".encode(),
+    }
+
+
+def _json(document: object) -> bytes:
+    return json.dumps(document, indent=2, allow_nan=False).encode() + b"\n"
+
+
+def _rows(rows: Iterable[Model]) -> bytes:
+    return _json([row.model_dump(mode="json") for row in rows])
+
+
+def _csv(rows: Iterable[MetricRow]) -> bytes:
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(MetricRow.model_fields)
+    writer.writerows(map(_cell, row.model_dump(mode="json").values()) for row in rows)
+    return text.getvalue().encode()
+
+
+def _cell(value: object) -> object:
+    # Names come from telemetry, and a spreadsheet would run one that looks like a formula.
+    return f"'{value}" if isinstance(value, str) and value.startswith(_FORMULA_STARTS) else value
