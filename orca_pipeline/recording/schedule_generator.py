@@ -12,6 +12,7 @@ from orca_pipeline.errors import InputError
 from orca_pipeline.identity import random_for
 from orca_pipeline.recording.schedule import OFF, Schedule, ScheduleEvent
 from orca_pipeline.recording.system import OTEL_DEMO, Fault, System
+from orca_pipeline.simulation.model import packaged_system
 
 
 class _Category(NamedTuple):
@@ -42,6 +43,8 @@ _DRAFTS = 20
 _RAMP_STEPS = 3
 _WEAKEST_PERCENT = 50
 _RAMPING_SHARE = 0.3
+_GRADUAL_EXTRA_MINUTES = 20
+_GRADUAL_CYCLE_DAYS = 3
 _LEAVES_NO_TRACE = {OTEL_DEMO: ("failedReadinessProbe",)}
 _MINUTE = timedelta(minutes=1)
 
@@ -94,6 +97,11 @@ class _Catalogue:
         }
         if not self.faults:
             raise InputError(f"the system {system.name!r} has no fault with `services`, so there is none to schedule")
+        simulated = packaged_system(OTEL_DEMO).faults if system.name == OTEL_DEMO else {}
+        self.courses: dict[str, str] = {
+            name: course for name in self.faults if name in simulated and (course := simulated[name].course)
+        }
+        """The shop's gradual faults, each with its course. They are drawn by a quota of their own."""
         self._reach = {
             name: {*fault.services}
             | {f"feature {one.name}" for one in system.features if {*one.services} & {*fault.services}}
@@ -124,11 +132,17 @@ def _events(schedule: Schedule, catalogue: _Catalogue, chance: random.Random) ->
     midnights = [datetime.combine(day, time(0), zone).astimezone(UTC) for day in dates]
     margin = _MIDNIGHT_MARGIN_MINUTES * _MINUTE
     deck: list[_Category] = []
+    days_off: dict[str, int] = {}
     numbers: Counter[str] = Counter()
     free_from = midnights[0] + _QUIET_MINUTES * _MINUTE
     for day, (midnight, next_midnight) in enumerate(pairwise(midnights), start=1):
         first, last = max(free_from, midnight + margin), next_midnight - margin
-        scenarios = _days_scenarios(deck, catalogue, chance, (last - first) // _MINUTE)
+        if (day - 1) % _GRADUAL_CYCLE_DAYS == 0:
+            days_off = {
+                one: day + chance.randrange(_GRADUAL_CYCLE_DAYS) for one in sorted({*catalogue.courses.values()})
+            }
+        courses = [course for course, day_off in days_off.items() if day != day_off]
+        scenarios = _days_scenarios(deck, catalogue, chance, courses, (last - first) // _MINUTE)
         for scenario, start in zip(scenarios, _starts(scenarios, first, last, zone, chance), strict=True):
             category = scenario.category
             numbers[category.tag] += 1
@@ -146,9 +160,12 @@ def _events(schedule: Schedule, catalogue: _Catalogue, chance: random.Random) ->
 
 
 def _days_scenarios(
-    deck: list[_Category], catalogue: _Catalogue, chance: random.Random, room_minutes: int
+    deck: list[_Category], catalogue: _Catalogue, chance: random.Random, courses: list[str], room_minutes: int
 ) -> list[_Scenario]:
-    """Takes categories off the deck until the day is full. One that the catalogue cannot fill becomes isolated."""
+    """Takes categories off the deck until the day is full. One that the catalogue cannot fill becomes isolated.
+
+    The first scenarios of one or two faults each get a gradual fault, until every one of `courses` has had one.
+    """
     scenarios: list[_Scenario] = []
     used: set[str] = set()
     incidents, (fewest, most) = 0, _INCIDENTS_A_DAY
@@ -157,10 +174,12 @@ def _days_scenarios(
             cards = [category for category in _CATEGORIES for _ in range(category.cards)]
             deck += chance.sample(cards, len(cards))
         category = next(card for card in deck if card.faults <= most - incidents)
-        flags = _cast(category, catalogue, chance, used) or _cast(category, catalogue, chance, set())
+        course = courses.pop() if courses and category.faults < 3 else None
+        flags = _cast(category, catalogue, chance, used, course) or _cast(category, catalogue, chance, set())
         cast_as = category if flags else _ISOLATED
         flags = flags or _cast(_ISOLATED, catalogue, chance, set())
-        scenario = _Scenario(cast_as, _settings(cast_as, {flag: catalogue.faults[flag] for flag in flags}, chance))
+        settings = _settings(cast_as, {flag: catalogue.faults[flag] for flag in flags}, chance)
+        scenario = _Scenario(cast_as, _with_time_to_grow(settings, catalogue))
         room_minutes -= scenario.minutes + _QUIET_MINUTES
         if room_minutes < 0:
             break
@@ -171,12 +190,25 @@ def _days_scenarios(
     return chance.sample(scenarios, len(scenarios))
 
 
-def _cast(category: _Category, catalogue: _Catalogue, chance: random.Random, used: set[str]) -> list[str]:
+def _with_time_to_grow(settings: list[_Setting], catalogue: _Catalogue) -> list[_Setting]:
+    """Puts off the end of a gradual fault, and all that follows it."""
+    ends = [minute for minute, flag, value in settings if flag in catalogue.courses and value == OFF]
+    return [
+        one._replace(minute=one.minute + _GRADUAL_EXTRA_MINUTES * sum(one.minute >= end for end in ends))
+        for one in settings
+    ]
+
+
+def _cast(
+    category: _Category, catalogue: _Catalogue, chance: random.Random, used: set[str], course: str | None = None
+) -> list[str]:
     """A scenario's faults in the order that they start, or none if the catalogue has no such group."""
     flags: list[str] = []
 
     def fits(name: str) -> bool:
-        return name not in used and all(catalogue.go_together(name, flag, category.related) for flag in flags)
+        if name in used or catalogue.courses.get(name) != (None if flags else course):
+            return False
+        return all(catalogue.go_together(name, flag, category.related) for flag in flags)
 
     def ramps(name: str) -> bool:
         return fits(name) and len(_percentages(catalogue.faults[name])) > 1

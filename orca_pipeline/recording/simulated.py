@@ -13,6 +13,7 @@ from orca_pipeline.errors import InputError
 from orca_pipeline.periods import Period
 from orca_pipeline.recording.events import Incident
 from orca_pipeline.recording.recording import Recording
+from orca_pipeline.recording.simulated_routine import plan_routine
 from orca_pipeline.recording.system import OTEL_DEMO, Fault, System, load_system
 from orca_pipeline.simulation.engine import Chunk, Simulation
 from orca_pipeline.simulation.model import packaged_system
@@ -60,7 +61,11 @@ def record_simulated(
         raise InputError(f"unknown time zone {time_zone!r}") from error
     start, end = (moment.astimezone(UTC) for moment in period)
     injections = [Injection(one.id, one.fault, one.variant, one.period) for one in incidents]
-    simulation = Simulation(packaged_system(OTEL_DEMO), start, zone=zone, seed=seed, load=load)
+    shop = packaged_system(OTEL_DEMO)
+    plan = plan_routine(shop, incidents, Period(start, end), seed)
+    simulation = Simulation(
+        shop, start, zone=zone, seed=seed, load=load, rollouts=plan.rollouts, disturbances=plan.disturbances
+    )
     recording, truth, moved_series = Recording(out), Truth(out / "truth"), [METRIC_TRUTH.empty_table()]
     with recording.telemetry.writing() as write_hour:
         for hours in _chunks(start, end, max(1, int(_CHUNK_HOURS / max(load, 1)))):
@@ -72,7 +77,12 @@ def record_simulated(
                 progress(f"simulated {(simulation.now - start) / HOUR:.0f} of {(end - start) / HOUR:.0f} hours")
     truth.write_metrics(pa.concat_tables(moved_series))
     recording.finish(
-        source="simulated", incidents=incidents, system=shop_system(), period=Period(start, end), time_zone=time_zone
+        source="simulated",
+        incidents=incidents,
+        system=shop_system(),
+        period=Period(start, end),
+        time_zone=time_zone,
+        changes=plan.changes,
     )
     return recording
 

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from orca_pipeline.periods import Period, from_micros, to_micros
 from orca_pipeline.simulation.arrivals import Arrivals
 from orca_pipeline.simulation.calls import Call, Stage
+from orca_pipeline.simulation.disturbances import Disturbance
 from orca_pipeline.simulation.model import SimulatedSystem
 from orca_pipeline.simulation.queues import Queue
 from orca_pipeline.simulation.records import Records
@@ -20,7 +21,7 @@ from orca_pipeline.simulation.resources import Raised, Resources
 from orca_pipeline.simulation.rows import Rows
 from orca_pipeline.simulation.tables import Columns, Rendered, Tables
 from orca_pipeline.simulation.text import Text
-from orca_pipeline.simulation.timeline import MINUTE_US, Injection, Timeline
+from orca_pipeline.simulation.timeline import MINUTE_US, Injection, Rollout, Timeline
 from orca_pipeline.simulation.tree import MeasureShape, Node, Topic, Trees
 from orca_pipeline.simulation.truth import METRIC_TRUTH
 from orca_pipeline.telemetry.schema import SORT_ORDER, TableName
@@ -37,12 +38,23 @@ class Chunk(NamedTuple):
 
 
 class Simulation:
-    def __init__(self, system: SimulatedSystem, start: datetime, *, zone: ZoneInfo, seed: int, load: float = 1) -> None:
+    def __init__(
+        self,
+        system: SimulatedSystem,
+        start: datetime,
+        *,
+        zone: ZoneInfo,
+        seed: int,
+        load: float = 1,
+        rollouts: Sequence[Rollout] = (),
+        disturbances: Sequence[Disturbance] = (),
+    ) -> None:
         self.now = start
+        self._rollouts = sorted(rollouts)
         self._system, self._began_us, self._seed, self._load = system, to_micros(start), seed, load
         self._trees, self._arrivals = Trees(system), Arrivals(seed, zone)
         self._queues = {self._trees.root(consumer.call).service: Queue(consumer) for consumer in system.consumers}
-        self._resources, self._span_metrics = Resources(system, seed), SpanMetrics()
+        self._resources, self._span_metrics = Resources(system, seed, disturbances), SpanMetrics()
         self._measures = {
             name: Cumulative(histogram=measure.name, bounds=measure.bounds)
             if measure.bounds
@@ -64,7 +76,7 @@ class Simulation:
                 Call(stage, node, rows)
         self._measure(stage)
 
-        tables = Tables(self._system, timeline, stage.text, stage.records, list(self._incidents))
+        tables = Tables(self._system, self._rollouts, stage.text, stage.records, list(self._incidents))
         chunk = Chunk({}, {})
         renderers: dict[TableName, Callable[[], Rendered]] = {"spans": tables.spans, "logs": tables.logs}
         for name, render in renderers.items():

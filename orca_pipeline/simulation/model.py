@@ -10,6 +10,7 @@ from orca_pipeline.documents import Model, read_document, validate
 
 Primitive = Literal["errors", "latency", "unreachable", "cpu", "memory", "queue", "traffic", "wrong_output"]
 Quantity = Literal["cpu_cores", "host_cores", "memory_mb", "memory_share", "gc_seconds", "spans", "lag", "messages"]
+Course = Literal["slow_burn", "worsening_flapper"]
 Texts = dict[str, str]
 
 
@@ -110,6 +111,9 @@ class Effect(Failure):
     mb_per_minute: float = 0
     per_minute: float = 0
     """Further requests that start at the operation."""
+    gauge: str = ""
+    """An operational gauge of the service, which climbs as `course` says."""
+    course: Course = "slow_burn"
     scaled: Literal["share", "ms", "mb_per_minute"] | None = None
     """The setting that the variant's value multiplies."""
 
@@ -127,6 +131,11 @@ class Fault(Model):
     kinds: tuple[Primitive, ...] = ()
     description: str = ""
 
+    @property
+    def course(self) -> Course | None:
+        """None for a fault that strikes at once."""
+        return next((effect.course for effect in self.effects if effect.gauge), None)
+
     @model_validator(mode="before")
     @classmethod
     def _unfold(cls, given: Any) -> Any:
@@ -143,7 +152,7 @@ class Service(Model):
     memory_cap_mb: float = 0
     idle_cores: float = 0.004
     deployed: bool = True
-    """Whether it has its share of the harmless deploys and restarts."""
+    """Whether it has its share of the deploys and the harmless restarts."""
     bindings: Texts = Field(default_factory=dict, alias="with")
 
 
@@ -185,12 +194,43 @@ class Gauge(Model):
     only: tuple[str, ...] = ()
     """Runtimes or services."""
     labels: Texts = Field(default_factory=lambda: {"service_name": "$service"})
+    spikes_to: tuple[float, float] | None = None
+    """The range of its harmless spikes, if it has any."""
+
+
+class OperationalGauge(Model):
+    """A level that wanders on its own. Services that the system does not list are outside production."""
+
+    name: str
+    usual: float
+    services: tuple[str, ...]
+    decimals: int = 0
+    labels: Texts = Field(default_factory=dict)
+
+
+class DeployNote(Model):
+    summary: str
+    setting: str = ""
+    values: tuple[str, ...] = ()
+
+
+class Routine(Model):
+    """What operators do, and how often gauges rise for no bad reason."""
+
+    releases_per_day: int = 0
+    flappers_per_day: int = 0
+    transients_per_day: int = 0
+    scalings_per_day: int = 0
+    maintenance_windows_per_day: int = 0
+    non_production_rises_per_day: int = 0
+    deploys: tuple[DeployNote, ...] = ()
+    harmless_flags: tuple[str, ...] = ()
+    maintenance: tuple[str, ...] = ()
 
 
 class Upkeep(Model):
     """What happens to the system apart from requests."""
 
-    deploys_per_day: int = 0
     restarts_per_day: int = 0
     downtime_s: float = 8
     on_start: str = ""
@@ -209,7 +249,9 @@ class SimulatedSystem(Model):
     consumers: tuple[Consumer, ...] = ()
     measures: dict[str, Measure] = Field(default_factory=dict)
     gauges: tuple[Gauge, ...] = ()
+    operational_gauges: tuple[OperationalGauge, ...] = ()
     upkeep: Upkeep = Upkeep()
+    routine: Routine = Routine()
     background: tuple[Effect, ...] = ()
     """Always on, and nobody's incident."""
     flags: dict[str, Fault] = Field(default_factory=dict)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from orca_pipeline.simulation.chance import salt, uniform, wander
+from orca_pipeline.simulation.disturbances import Disturbance, disturbed, sample_operational
 from orca_pipeline.simulation.model import Quantity, SimulatedSystem
 from orca_pipeline.simulation.queues import Queue
 from orca_pipeline.simulation.rows import Mask, Rows
@@ -31,8 +32,8 @@ class Raised(NamedTuple):
 
 
 class Resources:
-    def __init__(self, system: SimulatedSystem, seed: int) -> None:
-        self._system, self._seed = system, seed
+    def __init__(self, system: SimulatedSystem, seed: int, disturbances: Sequence[Disturbance]) -> None:
+        self._system, self._seed, self._disturbances = system, seed, disturbances
         self._uncounted: dict[tuple[str, Quantity, int], list[Ints]] = defaultdict(list)
         self._totals: dict[Series, float] = {}
 
@@ -56,6 +57,7 @@ class Resources:
         by_incident = {incident: raised for level in cpus for incident, raised in level.raised.items()}
         host = Level(sum((level.values for level in cpus), np.zeros(len(ticks))), by_incident)
 
+        near = [one for one in self._disturbances if one.start_us < timeline.end and timeline.start < one.end_us]
         all_series, all_values, raised = [], [], []
         for gauge in self._system.gauges:
             for name, service in self._system.services.items():
@@ -65,11 +67,20 @@ class Resources:
                 labels = labels_text({key: bind(value, {"service": name}) for key, value in gauge.labels.items()})
                 series = Series(gauge.name, labels, name, "counter" if gauge.cumulative else "gauge")
                 values = gauge.plus + gauge.times * level.values
+                if gauge.spikes_to:
+                    values = disturbed(values, series, ticks, near)
                 if gauge.cumulative:
                     values = self._accumulate(series, values, [tick for owner, tick in restarts if owner == name])
                 all_series.append(series)
                 all_values.append(values.round(gauge.decimals))
                 raised += [Raised(n, series, int(ticks[when][0])) for n, when in level.raised.items() if when.any()]
+        for operational in self._system.operational_gauges:
+            for series, values, strikes in sample_operational(operational, ticks, self._seed, timeline.strikes, near):
+                all_series.append(series)
+                all_values.append(values)
+                raised += [
+                    Raised(one.incident, series, int(on[0])) for one in strikes if len(on := ticks[one.on(ticks)])
+                ]
         return Samples(all_series, np.array(all_values).reshape(-1, len(ticks))), raised
 
     def _accumulate(self, series: Series, increases: Floats, restarts: Sequence[int]) -> Floats:

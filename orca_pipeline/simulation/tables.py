@@ -12,7 +12,7 @@ from orca_pipeline.simulation.model import SimulatedSystem
 from orca_pipeline.simulation.records import COMBINABLE_CHANGES, SPAN_CHANGES, Records
 from orca_pipeline.simulation.rows import Rows
 from orca_pipeline.simulation.text import Text, hex_ids, join
-from orca_pipeline.simulation.timeline import Timeline
+from orca_pipeline.simulation.timeline import Rollout
 from orca_pipeline.simulation.tree import AttributesShape, EventShape, LogShape, SpanShape, json_members
 from orca_pipeline.telemetry.schema import TIMESTAMP
 from orca_pipeline.telemetry.series import Ints
@@ -45,9 +45,14 @@ def _real(columns: Columns, rows: Rows) -> Columns:
 
 class Tables:
     def __init__(
-        self, system: SimulatedSystem, timeline: Timeline, text: Text, records: Records, incident_ids: Sequence[str]
+        self,
+        system: SimulatedSystem,
+        rollouts: Sequence[Rollout],
+        text: Text,
+        records: Records,
+        incident_ids: Sequence[str],
     ) -> None:
-        self._system, self._timeline, self._text, self._records = system, timeline, text, records
+        self._system, self._rollouts, self._text, self._records = system, rollouts, text, records
         self._incident_ids = ["", *incident_ids]
 
     def spans(self) -> Rendered:
@@ -147,12 +152,16 @@ class Tables:
         """A deploy gives a service a new version and a new container."""
         names = list(dict.fromkeys(services))
         service_of = np.array([names.index(service) for service in services], dtype=np.int64)[shape_of]
-        texts = [self._resource(name, self._system.version) for name in names]
-        chosen = service_of.copy()
-        for restart in self._timeline.restarts:
-            if restart.version and restart.service in names:
-                chosen[(service_of == names.index(restart.service)) & (times >= restart.time)] = len(texts)
-                texts.append(self._resource(restart.service, restart.version))
+        texts: list[str] = []
+        chosen = np.zeros(len(times), dtype=np.int64)
+        for number, name in enumerate(names):
+            rollouts = [rollout for rollout in self._rollouts if rollout.service == name]
+            own = np.flatnonzero(service_of == number)
+            passed = np.searchsorted(np.array([one.time for one in rollouts], dtype=np.int64), times[own], side="right")
+            versions = [self._system.version, *(rollout.version for rollout in rollouts)]
+            first, last = int(passed.min(initial=len(rollouts))), int(passed.max(initial=0))
+            chosen[own] = len(texts) + passed - first
+            texts += [self._resource(name, version) for version in versions[first : last + 1]]
         return _coded(texts, chosen)
 
     def _resource(self, service: str, version: str) -> str:

@@ -1,4 +1,4 @@
-"""What happens when: the effects in force, the state of each flag, leaks, deploys and restarts."""
+"""What happens when: the effects in force, the state of each flag, leaks and restarts."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from orca_pipeline.errors import InputError
-from orca_pipeline.identity import digest, random_for
+from orca_pipeline.identity import random_for
 from orca_pipeline.periods import Period, to_micros
 from orca_pipeline.simulation.model import Effect, SimulatedSystem
 from orca_pipeline.simulation.rows import Mask
@@ -53,8 +53,14 @@ class Restart(NamedTuple):
     time: int
     service: str
     incident: int = 0
-    version: str = ""
-    """Only for a deploy."""
+
+
+class Rollout(NamedTuple):
+    """A rolling deploy: from this time on, the service's records come from a new version."""
+
+    time: int
+    service: str
+    version: str
 
 
 class Flip(NamedTuple):
@@ -133,9 +139,8 @@ class Timeline:
         services = [name for name, service in self._system.services.items() if service.deployed]
         for day in range(began_us // _DAY_US, (self.end + _MARGIN_US) // _DAY_US + 1):
             chance = random_for(seed, "upkeep", day)
-            for turn in range(upkeep.deploys_per_day + upkeep.restarts_per_day):
-                version = f"{self._system.version}+{digest(seed, day, turn)[:7]}" * (turn < upkeep.deploys_per_day)
-                restarts.append(Restart(day * _DAY_US + chance.randrange(_DAY_US), chance.choice(services), 0, version))
+            for _ in range(upkeep.restarts_per_day):
+                restarts.append(Restart(day * _DAY_US + chance.randrange(_DAY_US), chance.choice(services)))
         return restarts
 
     def _inject(self, incident: int, injection: Injection) -> None:

@@ -81,7 +81,7 @@ services:
   valkey-cart: {memory_mb: 7, memory_cap_mb: 20, deployed: false}
   otel-collector: {memory_mb: 132, memory_cap_mb: 200, idle_cores: 0.05, deployed: false, with: {http_prefix: "", agent: Go-http-client/1.1}}
 
-upkeep: {deploys_per_day: 2, restarts_per_day: 2, on_start: start, on_flag_change: flagd.reload}
+upkeep: {restarts_per_day: 4, on_start: start, on_flag_change: flagd.reload}
 
 variables:
   product:

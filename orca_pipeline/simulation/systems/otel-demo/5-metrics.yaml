@@ -27,8 +27,8 @@ measures:
   flag_evaluations: {name: feature_flag_evaluation_requests_total, labels: {feature_flag_key: $flag}}
 
 gauges:
-  - {name: container_cpu_utilization_ratio, of: cpu_cores, times: 100, decimals: 3, labels: &container {container_name: $service}}
-  - {name: container_memory_percent_ratio, of: memory_share, times: 100, decimals: 3, labels: *container}
+  - {name: container_cpu_utilization_ratio, of: cpu_cores, times: 100, decimals: 3, spikes_to: [85, 190], labels: &container {container_name: $service}}
+  - {name: container_memory_percent_ratio, of: memory_share, times: 100, decimals: 3, spikes_to: [87, 96], labels: *container}
   - {name: container_memory_usage_total_bytes, of: memory_mb, times: 1048576, labels: *container}
   - {name: container_network_io_usage_rx_bytes_total, of: spans, times: 900, plus: 4000, cumulative: true, labels: *container}
   - {name: system_cpu_load_average_1m, of: host_cores, plus: 0.3, decimals: 2, only: [otel-collector]}

@@ -95,3 +95,43 @@ faults:
   quoteIsZero: {primitive: wrong_output, at: quote.calculate, skip: [total, calculated], steps: [{attributes: {app.quote.cost.total: =0}}, {log: "Tariff table is empty, quoting 0.00"}]}
   reviewsComeBackEmpty: {primitive: wrong_output, at: product-reviews.get_product_reviews, skip: [review, size], steps: [{attributes: {app.product_reviews.count: =0}}]}
   shippingReusesTracking: {primitive: wrong_output, at: shipping.ship-order, skip: [tracked], steps: [{log: Reusing the previous tracking ID}]}
+
+  # slow burns: a gauge climbs ever faster, and requests show little
+  adWorkersFallBehind:
+    {primitive: latency, at: ad.getAdsByCategory, ms: 45, gauge: app_worker_queue_depth, course: slow_burn, kinds: [queue, latency]}
+  emailOutboxGrows:
+    {primitive: latency, at: email.send_email, ms: 45, gauge: app_worker_queue_depth, course: slow_burn, kinds: [queue, latency]}
+  shippingJobsAccumulate:
+    {primitive: latency, at: shipping.get-quote, ms: 45, gauge: app_worker_queue_depth, course: slow_burn, kinds: [queue, latency]}
+  cartConnectionsNotReturned:
+    {primitive: latency, at: cart.GetCart, ms: 45, gauge: app_connection_pool_waiters, course: slow_burn, kinds: [latency, queue]}
+  paymentPoolShrinks:
+    {primitive: latency, at: payment.charge, ms: 45, gauge: app_connection_pool_waiters, course: slow_burn, kinds: [latency, queue]}
+  reviewsPoolDrains:
+    {primitive: latency, at: product-reviews.get_product_reviews, ms: 45, gauge: app_connection_pool_waiters, course: slow_burn, kinds: [latency, queue]}
+  catalogBufferNeverFlushed:
+    {primitive: memory, at: product-catalog.ListProducts, gauge: app_write_buffer_bytes, course: slow_burn, steps: [{log: "Flush postponed, keeping the batch in memory"}]}
+  currencyAuditBufferGrows:
+    {primitive: memory, at: currency.Convert, gauge: app_write_buffer_bytes, course: slow_burn, steps: [{log: "Flush postponed, keeping the batch in memory"}]}
+  checkoutJournalRetained:
+    {primitive: memory, at: checkout.PlaceOrder, gauge: app_write_buffer_bytes, course: slow_burn, steps: [{log: "Flush postponed, keeping the batch in memory"}]}
+
+  # flappers whose troughs keep climbing
+  quoteBatchesOverrun:
+    {primitive: latency, at: quote.calculate, ms: 45, gauge: app_worker_queue_depth, course: worsening_flapper, kinds: [queue, latency]}
+  recommendationRefreshOverruns:
+    {primitive: latency, at: recommendation.get_product_list, ms: 45, gauge: app_worker_queue_depth, course: worsening_flapper, kinds: [queue, latency]}
+  currencyWorkersStarve:
+    {primitive: latency, at: currency.Convert, ms: 45, gauge: app_worker_queue_depth, course: worsening_flapper, kinds: [queue, latency]}
+  catalogPoolThrashes:
+    {primitive: latency, at: product-catalog.GetProduct, ms: 45, gauge: app_connection_pool_waiters, course: worsening_flapper, kinds: [latency, queue]}
+  checkoutPoolThrashes:
+    {primitive: latency, at: checkout.prepare, ms: 45, gauge: app_connection_pool_waiters, course: worsening_flapper, kinds: [latency, queue]}
+  frontendSocketsLinger:
+    {primitive: latency, at: frontend.cart, ms: 45, gauge: app_connection_pool_waiters, course: worsening_flapper, kinds: [latency, queue]}
+  emailSpoolHalfFlushed:
+    {primitive: memory, at: email.send_email, gauge: app_write_buffer_bytes, course: worsening_flapper, steps: [{log: "Flush postponed, keeping the batch in memory"}]}
+  shippingManifestHalfFlushed:
+    {primitive: memory, at: shipping.get-quote, gauge: app_write_buffer_bytes, course: worsening_flapper, steps: [{log: "Flush postponed, keeping the batch in memory"}]}
+  adImpressionsHalfFlushed:
+    {primitive: memory, at: ad.GetAds, gauge: app_write_buffer_bytes, course: worsening_flapper, steps: [{log: "Flush postponed, keeping the batch in memory"}]}
