@@ -1,12 +1,31 @@
 """Makes a recording's episodes from its evidence and its scrubbed telemetry."""
 
-from collections.abc import Collection, Mapping
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import get_args
 
-from orca_pipeline.curation.evidence import Evidence
+from orca_pipeline.curation.evidence import Evidence, Item
+from orca_pipeline.identity import digest, random_for
 from orca_pipeline.periods import Period
+from orca_pipeline.recording.events import Incident
 from orca_pipeline.recording.recording import Recording
-from orca_pipeline.tasks.episodes.episode import Episodes, Split
+from orca_pipeline.recording.secrets import secret_names
+from orca_pipeline.tasks.episodes.casting import Scene, UnfitError
+from orca_pipeline.tasks.episodes.episode import Episode, Episodes, Skipped, Split, Tier
+from orca_pipeline.tasks.episodes.moments import Moment, Outage, find_outages
+from orca_pipeline.tasks.episodes.readings import Reading, measure
+from orca_pipeline.tasks.episodes.report import write_report
+from orca_pipeline.tasks.episodes.service_map import ServiceMap, read_service_map
+from orca_pipeline.telemetry import sql
+from orca_pipeline.telemetry.schema import TABLES
+from orca_pipeline.telemetry.scrub_text import any_name
 from orca_pipeline.telemetry.store import Telemetry
+
+_BASELINES_MAPPED = 2
+_MOST_METRICS_OF_A_FAULT = 3
+_LOOK_BACK_BEFORE_BASELINE = timedelta(minutes=30)
 
 
 def make_episodes(
@@ -20,4 +39,145 @@ def make_episodes(
     excluded: Collection[str],
     secret: str,
 ) -> Episodes:
-    raise NotImplementedError("only the signature exists so far")
+    """`evidence` and `excluded` go by incident id. An incident that is in no episode is listed with the reason."""
+    episodes: list[Episode] = []
+    reasons: dict[str, str] = {}
+    with sql.connect() as connection:
+        # One thread sums floats in one order.
+        connection.execute("SET threads = 1")
+        for split in (split for split in get_args(Split) if split in splits):
+            maker = _Maker(name, recording, evidence, excluded, secret, split, splits[split], data_ids[split], reasons)
+            episodes += maker.make(connection, telemetry)
+    used = {fault.incident_id for episode in episodes for fault in episode.key.faults}
+    rejected = (
+        Skipped(
+            recording=name,
+            subject=incident.id,
+            reason=_unusable(incident, evidence, excluded)
+            or reasons.get(incident.id, "it is too short, or has no fault-free time before it in its split"),
+        )
+        for incident in recording.incidents
+        if incident.id not in used
+    )
+    return Episodes(episodes=tuple(sorted(episodes, key=lambda episode: episode.id)), rejected=tuple(rejected))
+
+
+def _unusable(incident: Incident, evidence: Mapping[str, Evidence], excluded: Collection[str]) -> str:
+    if incident.id in excluded:
+        return "it is excluded"
+    if incident.id not in evidence or evidence[incident.id].status != "accepted":
+        return "it has no accepted evidence"
+    return "" if incident.services else "it has no declared service"
+
+
+@dataclass(frozen=True)
+class _Maker:
+    """One split's episodes. Nothing of the other split goes into them."""
+
+    name: str
+    recording: Recording
+    evidence: Mapping[str, Evidence]
+    excluded: Collection[str]
+    secret: str
+    split: Split
+    bounds: Period
+    data_id: str
+    reasons: dict[str, str]
+    """By incident id, why its latest moment made no episode."""
+
+    def make(self, connection: sql.Connection, telemetry: Telemetry) -> Iterator[Episode]:
+        outages = [
+            outage._replace(moments=moments)
+            for outage in find_outages(self.recording.incidents, self.bounds)
+            if (moments := tuple(moment for moment in outage.moments if self._is_known(outage, moment)))
+        ]
+        usable = [each for outage in outages for each in outage.incidents if self._is_usable(each)]
+        metrics = {name for incident in usable for name in _telling_metrics(self.evidence[incident.id])}
+        suspects = {service for incident in usable for service in incident.services}
+        longest = sorted((outage.baseline for outage in outages), key=lambda period: -period.length)
+        service_map = read_service_map(
+            connection, telemetry, longest[:_BASELINES_MAPPED], self.recording.system.clients
+        )
+        for outage in outages:
+            measured = measure(connection, telemetry, outage, metrics)
+            services = {reading.service for readings in measured for reading in readings}
+            hidden = secret_names(self.recording.system, self.recording.incidents, services)
+            forbidden = re.compile(any_name(hidden)) if hidden else None
+            for moment, readings in zip(outage.moments, measured, strict=True):
+                try:
+                    for episode in self._episodes(outage, moment, readings, service_map, suspects):
+                        if forbidden and forbidden.search(episode.report):
+                            raise UnfitError("its report would name a flag")
+                        yield episode
+                except UnfitError as error:
+                    self.reasons.update(dict.fromkeys((incident.id for incident in moment.active), str(error)))
+
+    def _is_usable(self, incident: Incident) -> bool:
+        return not _unusable(incident, self.evidence, self.excluded)
+
+    def _is_known(self, outage: Outage, moment: Moment) -> bool:
+        """Whether all that goes on at the moment has an answer, or left no trace."""
+        unusable = [incident for incident in moment.active if not self._is_usable(incident)]
+        gaps = (gap for table in TABLES for gap in self.recording.info.gaps(table))
+        if any(gap.overlaps(moment.recent) or gap.overlaps(outage.baseline) for gap in gaps):
+            reason = "the telemetry has a gap during it or its baseline"
+        elif any(each.id not in self.evidence or self.evidence[each.id].status == "accepted" for each in unusable):
+            reason = "it overlaps an incident that is excluded or has no answer"
+        else:
+            return len(unusable) < len(moment.active)
+        self.reasons.update(dict.fromkeys((incident.id for incident in moment.active), reason))
+        return False
+
+    def _episodes(
+        self,
+        outage: Outage,
+        moment: Moment,
+        readings: Sequence[Reading],
+        service_map: ServiceMap,
+        suspects: Collection[str],
+    ) -> Iterator[Episode]:
+        faults = [self.evidence[incident.id] for incident in moment.active if self._is_usable(incident)]
+        begun = [incident for incident in outage.incidents if incident.start < moment.present]
+        touched = {item.service for each in begun if each.id in self.evidence for item in self.evidence[each.id].items}
+        scene = Scene(
+            [(found, _shown(found, moment)) for found in faults],
+            readings,
+            service_map,
+            touched=touched | {service for incident in begun for service in incident.services},
+            tolerated={service for each in moment.active if not self._is_usable(each) for service in each.services},
+        )
+        symptoms = [each for found in faults for each in found.symptoms if each.period.start < moment.present]
+        services = {reading.service for reading in readings} | {s for found in faults for s in found.incident.services}
+        # Faults of the catalogue can lie in services with no telemetry, which must be listed whichever fault is on.
+        services |= {service for incident in self.recording.incidents for service in incident.services}
+        tiers: tuple[Tier, ...] = ("hard",) if len(faults) > 1 else ("easy", "medium")
+        for tier in tiers:
+            identity = (self.secret, "episode", self.name, tier, moment.present)
+            blocks, key = scene.cast(tier, suspects, random_for(*identity))
+            shown_map = None if tier == "easy" else service_map
+            simulated = self.recording.info.source == "simulated"
+            yield Episode(
+                id=digest(*identity)[:16],
+                split=self.split,
+                tier=tier,
+                report=write_report(outage.baseline, moment.recent, symptoms, shown_map, blocks, simulated=simulated),
+                data_id=self.data_id,
+                view=Period(max(self.bounds.start, outage.baseline.start - _LOOK_BACK_BEFORE_BASELINE), moment.present),
+                services=tuple(sorted(services)),
+                depends_on=shown_map.depends_on if shown_map else {},
+                key=key,
+            )
+
+
+def _shown(evidence: Evidence, moment: Moment) -> list[Item]:
+    """The items that curation had confirmed by the present."""
+    reached = [checkpoint for checkpoint in evidence.checkpoints if checkpoint.at <= moment.present]
+    return [item for item in evidence.items if reached and item.id in reached[-1].figures]
+
+
+def _telling_metrics(evidence: Evidence) -> list[str]:
+    """Metrics where the fault starts; or any of its own, if only metrics show it."""
+    own = [item for item in evidence.items if item.service in evidence.incident.services]
+    alone = all(item.signal == "metric" for item in own)
+    metrics = [item for item in own if item.signal == "metric" and (item.at_source or alone)]
+    return [item.pattern for item in metrics[:_MOST_METRICS_OF_A_FAULT]]

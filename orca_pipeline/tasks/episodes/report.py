@@ -1,0 +1,85 @@
+"""An incident report's text."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from orca_pipeline.curation.evidence import Symptom, SymptomType
+from orca_pipeline.periods import Period
+from orca_pipeline.tasks.episodes.investigation import one_line
+from orca_pipeline.tasks.episodes.readings import Reading
+from orca_pipeline.tasks.episodes.service_map import ServiceMap
+
+_MOST_QUOTED = 110
+_MOST_NAMED = 70
+_COMPLAINTS: dict[SymptomType, str] = {
+    "http_5xx": "server errors",
+    "http_4xx": "refused requests",
+    "http_timeout": "timeouts",
+    "slow_response": "slow responses",
+    "visual_degradation": "pages that look broken",
+    "partial_content": "incomplete results",
+    "stale_content": "outdated results",
+}
+
+
+def write_report(
+    baseline: Period,
+    recent: Period,
+    symptoms: Iterable[Symptom],
+    service_map: ServiceMap | None,
+    blocks: Mapping[str, Sequence[Reading]],
+    *,
+    simulated: bool,
+) -> str:
+    # A route's name would often be the culprit's.
+    seen = {symptom.symptom_type for symptom in symptoms}
+    complaints = ", ".join(words for kind, words in _COMPLAINTS.items() if kind in seen)
+    lines = [
+        f"# Incident report, {recent.end:%Y-%m-%d %H:%M} UTC{' (simulated system)' if simulated else ''}",
+        f"Users are getting {complaints}." if complaints else "Monitoring has paged you. No user has complained yet.",
+    ]
+    if service_map and (service_map.depends_on or service_map.clients):
+        lines += ["", "## Service map"]
+        for verb, edges in (("sends user traffic to", service_map.clients), ("depends on", service_map.depends_on)):
+            lines += [f"- {_name(name)} {verb} {', '.join(map(_name, others))}" for name, others in edges.items()]
+    lines += [
+        "",
+        "## Signals",
+        f"Each figure is before ({baseline.start:%H:%M} to {baseline.end:%H:%M}) -> now "
+        f"({recent.start:%H:%M} to {recent.end:%H:%M}). Quoted text comes from the telemetry.",
+    ]
+    for service, readings in blocks.items():
+        lines += ["", f"### {_name(service)}", *map(write_line, readings)]
+    return "\n".join(lines)
+
+
+def write_line(reading: Reading) -> str:
+    before, now = reading.before, reading.now
+    rate = _change(before.per_minute, now.per_minute)
+    if reading.signal == "metric":
+        unit = " a minute" if now.sample == "counter" else ""
+        return f"- metric {_name(reading.pattern)}: {_change(before.level, now.level)}{unit}"
+    if reading.signal == "log":
+        severity = f"{_name(reading.variant)} " if reading.variant else ""
+        return f"- log {severity}{_quote(now.sample or before.sample)}: {rate} such lines a minute"
+    line = f"- span {_name(reading.pattern)}: {rate} calls a minute"
+    if now.records and before.records:
+        line += f", mean {_change(before.level, now.level)} ms"
+    if now.records:
+        line += f", {_change(100 * before.failed_share, 100 * now.failed_share)}% failed"
+    return f"{line} {_quote(now.sample)}" if now.failed and now.sample else line
+
+
+def _name(untrusted: str) -> str:
+    return one_line(untrusted, _MOST_NAMED)
+
+
+def _quote(untrusted: str) -> str:
+    return '"' + one_line(untrusted, _MOST_QUOTED).replace('"', "'") + '"'
+
+
+def _change(before: float, now: float) -> str:
+    return f"{_number(before)} -> {_number(now)}"
+
+
+def _number(value: float) -> str:
+    return f"{float(f'{value:.3g}'):,.0f}" if abs(value) >= 100 else f"{value:.3g}"
