@@ -1,4 +1,4 @@
-"""What is known of a system beforehand: its faults, its leaks, and what its users call its parts."""
+"""What is known of a system beforehand: its faults, its leaks, its alerts, and what its users call its parts."""
 
 from pathlib import Path
 
@@ -6,6 +6,7 @@ from pydantic import Field
 
 from orca_pipeline.documents import Model, Stored, read_document, validate
 from orca_pipeline.errors import InputError
+from orca_pipeline.recording.alerts import AlertRules
 from orca_pipeline.recording.events import Kind
 from orca_pipeline.recording.features import Feature
 from orca_pipeline.telemetry.scrub_policy import ScrubPolicy
@@ -32,6 +33,8 @@ class System(Stored):
     """Services that stand in for users, such as a load generator. What they call is the system's entry."""
     scrub: ScrubPolicy = ScrubPolicy()
     features: tuple[Feature, ...] = ()
+    alerts: AlertRules = ()
+    """With none, a recording gives no triage scenario."""
 
 
 def load_system(name_or_path: str | Path) -> System:

@@ -4,16 +4,16 @@
 """
 
 from datetime import UTC, datetime
-from typing import Annotated, Any, ClassVar, Literal, get_args
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import Field, PlainSerializer, SerializerFunctionWrapHandler, model_serializer
 
 from orca_pipeline.documents import Model, Stored
 from orca_pipeline.periods import Instant, Period
+from orca_pipeline.recording.alerts import PRODUCTION, Severity
 from orca_pipeline.recording.recording import Source
 from orca_pipeline.tasks.rca.task import Rejection, Split
 
-Severity = Literal["SEV1", "SEV2", "SEV3", "SEV4"]
 Verdict = Literal["page", "suppress"]
 Tier = Literal["easy", "medium", "hard"]
 Trouble = Literal["loud_root", "slow_burn", "worsening_flapper", "bad_deploy"]
@@ -38,11 +38,9 @@ Timestamp = Annotated[Instant, PlainSerializer(_to_the_second, when_used="json")
 class _Sparse(Model):
     """A row whose optional fields are written only where they have a value."""
 
-    _ALWAYS: ClassVar[tuple[str, ...]] = ()
-
     @model_serializer(mode="wrap")
     def _without_empty_fields(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        return {name: value for name, value in serialize(self).items() if value is not None or name in self._ALWAYS}
+        return {name: value for name, value in serialize(self).items() if value is not None}
 
 
 class Page(Model):
@@ -65,6 +63,9 @@ class Page(Model):
     related_pattern: str
     recent_deploy: str | None
     """The `version` of the service's latest change shortly before the firing."""
+    environment: str = PRODUCTION
+    depends_on: tuple[str, ...] = ()
+    """The services that this one calls, directly or through others, as traces show."""
 
 
 class MetricRow(Model):
@@ -101,8 +102,8 @@ class Deploy(_Sparse):
     scope: tuple[str, ...] | None = None
     window_start: Timestamp | None = None
     window_end: Timestamp | None = None
-    replicas_before: int | None = None
-    replicas_after: int | None = None
+    config_changes: dict[str, dict[str, str]] | None = None
+    """By setting, its `from` and `to`."""
 
 
 class OpenIncident(_Sparse):
@@ -158,3 +159,5 @@ class Scenario(Model):
 class Scenarios(Stored):
     scenarios: tuple[Scenario, ...] = ()
     rejected: tuple[Rejection, ...] = ()
+    left_out: dict[str, int] = Field(default_factory=dict)
+    """How many pages were left out of these scenarios as undecidable, by reason."""

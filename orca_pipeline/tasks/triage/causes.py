@@ -1,0 +1,86 @@
+"""The event log as triage sees it: each fault's time, and the alerts that its evidence can account for."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from orca_pipeline.curation.evidence import FALLING, Evidence, Item
+from orca_pipeline.recording.changes import Change
+from orca_pipeline.recording.events import Incident
+from orca_pipeline.tasks.triage.firing import Alert
+from orca_pipeline.tasks.triage.measuring import Clock
+
+_MEASURES_MOVED = {
+    "errors": ("error_percent", "errors_per_minute"),
+    "slow": ("mean_ms", "max_ms"),
+    "slow_network": ("mean_ms", "max_ms"),
+    "vanished": ("spans_per_minute",),
+    "multiplied": ("spans_per_minute",),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Cause:
+    """One fault. The steps of a ramp are one cause. Times are ticks."""
+
+    id: str
+    """Its first step's."""
+    start: int
+    end: int
+    services: tuple[str, ...]
+    usable: bool
+    """It has a known service and accepted evidence, and no step of it is excluded."""
+    moved: frozenset[tuple[str, str, bool]]
+    """What the evidence shows: a service, a measure or a metric's name, and whether that fell."""
+    deployed: bool
+    hurts_users: bool
+
+    def explains(self, alert: Alert) -> bool:
+        rule = alert.rule
+        return (alert.service, rule.series or rule.measure, rule.below is not None) in self.moved
+
+
+def find_causes(
+    incidents: Sequence[Incident],
+    changes: Sequence[Change],
+    evidence: Mapping[str, Evidence],
+    excluded: frozenset[str],
+    clock: Clock,
+) -> list[Cause]:
+    ramps: list[list[Incident]] = []
+    for incident in incidents:
+        steps = next((ramp for ramp in ramps if (ramp[-1].fault, ramp[-1].end) == (incident.fault, incident.start)), [])
+        if not steps:
+            ramps.append(steps)
+        steps.append(incident)
+    culprits = {change.caused_incident for change in changes if change.kind == "deploy"}
+    causes = []
+    for steps in ramps:
+        ids = {step.id for step in steps}
+        found = [evidence[step.id] for step in steps if step.id in evidence and evidence[step.id].status == "accepted"]
+        cause = Cause(
+            id=steps[0].id,
+            start=clock.tick(steps[0].start),
+            end=clock.tick(steps[-1].end),
+            services=steps[0].services,
+            usable=bool(found and steps[0].services and not ids & excluded),
+            moved=frozenset(moved for each in found for item in each.items for moved in _moved(item)),
+            deployed=bool(ids & culprits),
+            hurts_users=any(each.symptoms for each in found),
+        )
+        if cause.end > 0 and cause.start < clock.ticks:
+            causes.append(cause)
+    return causes
+
+
+def _moved(item: Item) -> Iterator[tuple[str, str, bool]]:
+    fell = item.change in FALLING
+    if item.signal == "metric":
+        yield item.service, item.pattern, fell
+    elif item.signal == "log":
+        yield item.service, "logs_per_minute", fell
+    else:
+        # Errors and delays climb to the callers. More calls show at both ends.
+        callers = [step.partition(":")[0] for step in item.call_chain] if not fell else []
+        for service in (item.service, *callers):
+            for measure in _MEASURES_MOVED.get(item.change, ()):
+                yield service, measure, fell

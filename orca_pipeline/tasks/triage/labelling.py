@@ -1,0 +1,216 @@
+"""The pages that wait at one moment, each with its class, or with the reason why the files could not decide it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from orca_pipeline.recording.alerts import PRODUCTION
+from orca_pipeline.recording.changes import Change
+from orca_pipeline.tasks.triage.causes import Cause
+from orca_pipeline.tasks.triage.firing import Alert
+from orca_pipeline.tasks.triage.measuring import Clock
+from orca_pipeline.tasks.triage.scenario import PageClass
+
+METRIC_MINUTES = 90
+PAGE_MINUTES = 60
+HINDSIGHT_MINUTES = 8
+"""Every page has at least this much of its metric after the firing."""
+_TOGETHER_MINUTES = 8
+_CHURN_MINUTES = 10
+_SCALING_MINUTES = 30
+_FLAPS = 3
+
+
+class Firing(NamedTuple):
+    alert: Alert
+    tick: int
+
+    @property
+    def count_last_hour(self) -> int:
+        return len(self.alert.firings(self.tick - 59, self.tick))
+
+
+class Label(NamedTuple):
+    page_class: PageClass
+    cause: Cause | None = None
+
+
+class Root(NamedTuple):
+    """The one page that stands for a running fault."""
+
+    cause: Cause
+    firing: Firing
+    began: int
+    symptoms: tuple[Firing, ...]
+
+
+@dataclass
+class Batch:
+    now: int
+    noise: dict[Firing, Label] = field(default_factory=dict)
+    roots: list[Root] = field(default_factory=list)
+    """In order of start. A root may have fired too long ago to be among the pages."""
+    left_out: dict[Firing, str] = field(default_factory=dict)
+
+    @property
+    def first_tick(self) -> int:
+        """The earliest firing that is a page."""
+        return self.now - PAGE_MINUTES + 1
+
+    @property
+    def baseline(self) -> range:
+        return range(self.now - METRIC_MINUTES + 1, self.first_tick)
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """All that is known of one split."""
+
+    clock: Clock
+    alerts: Sequence[Alert]
+    causes: Sequence[Cause]
+    changes: Sequence[Change]
+    calls: Mapping[str, Mapping[str, int]]
+
+    def batch(self, now: int) -> Batch:
+        batch = Batch(now)
+        causes = [cause for cause in self.causes if cause.start <= now and cause.end >= batch.baseline.start]
+        ongoing: dict[Cause, list[Firing]] = {cause: [] for cause in causes if cause.end > now}
+        for alert in self.alerts:
+            fired = alert.firings(0, now - HINDSIGHT_MINUTES)[-1:]
+            if not fired or alert.spells[fired[0]] < batch.first_tick:
+                continue
+            firing, state = Firing(alert, fired[0]), alert.state(now)
+            cause = _cause_of(firing, causes, running=state == "ongoing", now=now)
+            if state == "ongoing" and cause in ongoing and alert.rule.environment == PRODUCTION:
+                ongoing[cause].append(firing)
+            elif firing.tick >= batch.first_tick:
+                self._place(batch, firing, cause)
+        for cause, firings in ongoing.items():
+            self._find_root(batch, cause, firings)
+        rootless = ongoing.keys() - {root.cause for root in batch.roots}
+        for firing, label in list(batch.noise.items()):
+            if label.cause in rootless and label.page_class != "non_production":
+                del batch.noise[firing]
+                batch.left_out[firing] = "its fault goes on, but no page shows that"
+        return batch
+
+    def trouble(self, root: Root, now: int) -> Label:
+        alert, cause = root.firing.alert, root.cause
+        if len(alert.firings(cause.start, now)) >= _FLAPS - 1 and _worsens(alert, root.began, now):
+            return Label("worsening_flapper", cause)
+        if alert.climbs(root.began, now):
+            return Label("slow_burn", cause)
+        return Label("bad_deploy" if cause.deployed else "loud_root", cause)
+
+    def doubt(self, root: Root, batch: Batch) -> str:
+        """Why a careful reader could take this root for noise, if there is a reason."""
+        service = root.firing.alert.service
+        if self._maintenance(root.firing):
+            return "its root page lies within a maintenance window"
+        if self._changed("scaling", root.firing, _SCALING_MINUTES) and not root.firing.alert.climbs(
+            root.began, batch.now
+        ):
+            return "its root page levels off just after a scaling"
+        for other in batch.roots:
+            below = other.firing.alert.service
+            related = below == service or below in self.calls.get(service, {})
+            if other is not root and related and abs(other.began - root.began) <= _TOGETHER_MINUTES:
+                return "its root page began together with another fault's, on which it depends"
+        return ""
+
+    def _place(self, batch: Batch, firing: Firing, cause: Cause | None) -> None:
+        alert, now = firing.alert, batch.now
+        state = alert.state(now)
+        running = any(each.start <= now < each.end and alert.service in each.services for each in self.causes)
+        if alert.rule.environment != PRODUCTION:
+            batch.noise[firing] = Label("non_production", cause)
+        elif (
+            not cause and self._maintenance(firing) and (state == "recovered" or self._maintenance(Firing(alert, now)))
+        ):
+            batch.noise[firing] = Label("maintenance")
+        elif state == "recovered":
+            batch.noise[firing] = Label(self._passing_noise(firing, cause, now), cause)
+        elif not (cause or running) and self._levels_off(firing, now):
+            batch.noise[firing] = Label("safe_plateau")
+        elif state == "unclear":
+            batch.left_out[firing] = "its metric has neither recovered nor stayed bad"
+        else:
+            batch.left_out[firing] = "its metric stays bad, but no running fault's evidence accounts for that"
+
+    def _passing_noise(self, firing: Firing, cause: Cause | None, now: int) -> PageClass:
+        alert = firing.alert
+        if alert.spells[firing.tick] > now and not alert.breached[now - 4 : now + 1].any():
+            return "latched"
+        if cause and cause.end > now:
+            return "duplicate" if alert.service in cause.services else "downstream_symptom"
+        if not cause and self._changed("deploy", firing, _CHURN_MINUTES):
+            return "deploy_churn"
+        if firing.count_last_hour >= _FLAPS:
+            return "flapper"
+        return "wrong_severity" if alert.rule.severity == "SEV1" and not cause else "transient"
+
+    def _levels_off(self, firing: Firing, now: int) -> bool:
+        scaled = self._changed("scaling", firing, _SCALING_MINUTES)
+        return scaled and not firing.alert.climbs(firing.tick, now)
+
+    def _find_root(self, batch: Batch, cause: Cause, firings: Sequence[Firing]) -> None:
+        def began(firing: Firing) -> int:
+            return min(firing.alert.firings(cause.start, batch.now), default=firing.tick)
+
+        def distance(firing: Firing) -> int:
+            service = firing.alert.service
+            if service in cause.services:
+                return cause.services.index(service) - len(cause.services)
+            pairs = [pair for blamed in cause.services for pair in ((service, blamed), (blamed, service))]
+            return min((self.calls.get(a, {}).get(b, len(self.calls)) for a, b in pairs), default=0)
+
+        # An alert that was already up when the fault began does not announce it.
+        own = [firing for firing in firings if firing.tick >= cause.start] if cause.usable else []
+        first = min(own, key=lambda firing: (distance(firing), began(firing), firing.alert.rule.name), default=None)
+        symptoms = [
+            firing
+            for firing in firings
+            if first
+            and first.alert.service in self.calls.get(firing.alert.service, {})
+            and abs(began(firing) - began(first)) <= _TOGETHER_MINUTES
+        ]
+        if first:
+            batch.roots.append(Root(cause, first, began(first), tuple(symptoms)))
+        for firing in firings:
+            if firing != first and firing not in symptoms and firing.tick >= batch.first_tick:
+                if first and firing.alert.service == first.alert.service:
+                    batch.left_out[firing] = "it could stand for its fault as well as the root page does"
+                else:
+                    batch.left_out[firing] = "nothing in the files ties it to its fault's root page"
+
+    def _maintenance(self, firing: Firing) -> bool:
+        moment = self.clock.time(firing.tick)
+        return any(
+            change.kind == "maintenance" and change.window and change.window.holds(moment)
+            for change in self.changes
+            if firing.alert.service in change.scope
+        )
+
+    def _changed(self, kind: str, firing: Firing, minutes: int) -> bool:
+        return any(
+            0 <= firing.tick - self.clock.tick(change.time) <= minutes
+            for change in self.changes
+            if change.kind == kind and change.service == firing.alert.service
+        )
+
+
+def _cause_of(firing: Firing, causes: Sequence[Cause], *, running: bool, now: int) -> Cause | None:
+    """Of the faults whose evidence accounts for it, one on its own service, else the latest."""
+    alert = firing.alert
+    lag = alert.rule.window_minutes + alert.rule.for_minutes
+    fitting = [cause for cause in causes if cause.explains(alert) and cause.start <= firing.tick <= cause.end + lag]
+    if running:
+        fitting = [cause for cause in fitting if cause.end > now] or fitting
+    return max(fitting, key=lambda cause: (alert.service in cause.services, cause.start), default=None)
+
+
+def _worsens(alert: Alert, since: int, now: int) -> bool:
+    middle = (since + now) // 2
+    earlier, later = alert.excess[since:middle], alert.excess[middle : now + 1]
+    return bool(len(earlier) and (later > 0).mean() >= (earlier > 0).mean() and later.mean() > 1.5 * earlier.mean())

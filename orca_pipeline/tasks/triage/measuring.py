@@ -1,0 +1,167 @@
+"""What alert rules measure: one value a minute for each rule and service. Also which services call which."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Any, Self
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+from orca_pipeline.periods import Period, to_micros
+from orca_pipeline.recording.alerts import AlertRule
+from orca_pipeline.telemetry import sql
+from orca_pipeline.telemetry.store import HOUR, Telemetry, hour_of
+
+Values = NDArray[np.float64]
+MINUTE = timedelta(minutes=1)
+_HOURS_OF_CALLS = 4
+
+
+@dataclass(frozen=True)
+class Clock:
+    """A period in whole minutes. The value at tick `n` sums up the minute that ends at `time(n)`."""
+
+    start: datetime
+    ticks: int
+
+    @classmethod
+    def over(cls, period: Period) -> Self:
+        start = (period.start + MINUTE - timedelta(microseconds=1)).replace(second=0, microsecond=0)
+        return cls(start, max(0, (period.end - start) // MINUTE))
+
+    @property
+    def period(self) -> Period:
+        return Period(self.start, self.time(self.ticks - 1))
+
+    def time(self, tick: int) -> datetime:
+        return self.start + (tick + 1) * MINUTE
+
+    def tick(self, moment: datetime) -> int:
+        """The first tick that can show what happened at this moment."""
+        return (moment - self.start) // MINUTE
+
+    def tick_sql(self, column: str) -> str:
+        return f"(epoch_us({column}) - {to_micros(self.start)}) // 60000000"
+
+
+def by_minute(connection: sql.Connection, query: str, clock: Clock, empty: float = 0) -> dict[Any, Values]:
+    """Runs a query for `key`, `tick` and then figures. Each key gets an array of figures by ticks."""
+    connection.execute(f"CREATE OR REPLACE TEMP TABLE minutes AS FROM ({query}) WHERE tick < {clock.ticks}")
+    keys = [key for (key,) in connection.execute("SELECT DISTINCT key FROM minutes ORDER BY key").fetchall()]
+    numbered = "SELECT dense_rank() OVER (ORDER BY key) - 1, * EXCLUDE (key) FROM minutes"
+    rows, ticks, *figures = connection.execute(numbered).fetchnumpy().values()
+    grid = np.full((len(keys), len(figures), clock.ticks), empty, dtype=np.float64)
+    for number, figure in enumerate(figures):
+        grid[rows, number, ticks] = figure
+    return {tuple(key): grid[row] for row, key in enumerate(keys)}
+
+
+def measure(telemetry: Telemetry, rules: Sequence[AlertRule], clock: Clock) -> Iterator[tuple[AlertRule, str, Values]]:
+    """Each rule with each service that it covers and that has such telemetry. Each table is read once."""
+    tables = {rule.table for rule in rules}
+    with telemetry.connect(clock.period) as connection:
+        spans = by_minute(connection, _spans_query(clock), clock) if "spans" in tables else {}
+        logs = by_minute(connection, _logs_query(clock), clock) if "logs" in tables else {}
+        series = by_minute(connection, _series_query(rules, clock), clock, np.nan) if "metrics" in tables else {}
+    for rule in rules:
+        source = {"spans": spans, "logs": logs, "metrics": series}[rule.table]
+        wanted = {"spans": rule.span_kinds, "logs": rule.log_severities, "metrics": (rule.series,)}[rule.table]
+        for service in filter(rule.covers, sorted({service for service, _ in source})):
+            parts = [part for (of, kind), part in source.items() if of == service and (kind in wanted or not wanted)]
+            if parts:
+                yield rule, service, np.round(_value(rule, np.stack(parts)), 3)
+
+
+def _spans_query(clock: Clock) -> str:
+    # Whole microseconds, since a sum of floats depends on its order.
+    return f"""
+        SELECT [service, kind] AS key, * EXCLUDE (service, kind) FROM (
+            SELECT service, kind, {clock.tick_sql("end_time")} AS tick, count(*), count(*) FILTER (status = 'error'),
+                sum(epoch_us(end_time) - epoch_us(time))::DOUBLE / 1000, max(epoch_us(end_time) - epoch_us(time)) / 1000
+            FROM spans WHERE end_time >= time GROUP BY ALL)"""
+
+
+def _logs_query(clock: Clock) -> str:
+    return f"""
+        SELECT [service, severity] AS key, tick, lines FROM (
+            SELECT service, severity, {clock.tick_sql("time")} AS tick, count(*) AS lines FROM logs GROUP BY ALL)"""
+
+
+def _series_query(rules: Sequence[AlertRule], clock: Clock) -> str:
+    names = ", ".join(sorted({sql.literal(rule.series) for rule in rules if rule.series}))
+    # A sample on the minute belongs to the minute that it ends.
+    tick = clock.tick_sql("time - INTERVAL 1 MICROSECOND")
+    return f"""
+        WITH sampled AS (
+            SELECT service, name, labels, type, {tick} AS tick, arg_max(value, (time, value)) AS value
+            FROM metrics WHERE name IN ({names}) AND time > {sql.literal(clock.start)} GROUP BY ALL
+        ), stepped AS (
+            SELECT *, value - lag(value) OVER earlier AS step, tick - lag(tick) OVER earlier AS minutes
+            FROM sampled WINDOW earlier AS (PARTITION BY service, name, labels, type ORDER BY tick)
+        )
+        SELECT [service, name] AS key, tick, coalesce(
+            max(value) FILTER (type = 'gauge'),
+            list_sum(list_sort(list(CASE WHEN step < 0 THEN value ELSE step END / minutes)))) AS figure
+        FROM stepped WHERE type = 'gauge' OR step IS NOT NULL GROUP BY service, name, tick"""
+
+
+def _value(rule: AlertRule, parts: Values) -> Values:
+    def windows(values: Values) -> Values:
+        padded = np.concatenate([np.full(rule.window_minutes - 1, values[0]), values])
+        return sliding_window_view(padded, rule.window_minutes)
+
+    def mean(figure: int) -> Values:
+        return np.asarray(windows(parts[:, figure].sum(axis=0)).mean(axis=1))
+
+    def per_span(figure: int, otherwise: float) -> Values:
+        spans = mean(0)
+        return np.asarray(np.divide(mean(figure), spans, out=np.full_like(spans, otherwise), where=spans > 0))
+
+    match rule.measure:
+        case "spans_per_minute" | "logs_per_minute":
+            return mean(0)
+        case "errors_per_minute":
+            return mean(1)
+        case "error_percent":
+            return 100 * per_span(1, 0)
+        case "mean_ms":
+            return _held(per_span(2, np.nan))
+        case "max_ms":
+            return _held(np.where(mean(0) > 0, windows(parts[:, 3].max(axis=0)).max(axis=1), np.nan))
+        case "series":
+            return np.asarray(windows(_held(parts[0, 0])).mean(axis=1))
+
+
+def _held(values: Values) -> Values:
+    """A minute with no reading keeps the last one, so that every series is equally dense."""
+    known = ~np.isnan(values)
+    return values[np.maximum.accumulate(np.where(known, np.arange(len(values)), known.argmax()))]
+
+
+def measure_calls(telemetry: Telemetry, period: Period) -> dict[str, dict[str, int]]:
+    """For each service, those that it depends on and how many calls away they are, from hours across the period."""
+    files = [file for file in telemetry.files("spans", period) if hour_of(file) < period.end]
+    direct: dict[str, set[str]] = {}
+    for file in files[:: max(1, len(files) // _HOURS_OF_CALLS)]:
+        hour = Period(max(hour_of(file), period.start), min(hour_of(file) + HOUR, period.end))
+        with sql.connect() as connection:
+            pairs = connection.execute(f"""
+                WITH spans AS ({telemetry.select("spans", hour)})
+                SELECT DISTINCT parent.service, child.service FROM spans child JOIN spans parent
+                ON child.trace_id = parent.trace_id AND child.parent_id = parent.span_id
+                WHERE child.service <> parent.service""").fetchall()
+        for caller, callee in pairs:
+            direct.setdefault(caller, set()).add(callee)
+    return {service: _reach(direct, service) for service in sorted(direct)}
+
+
+def _reach(direct: dict[str, set[str]], service: str) -> dict[str, int]:
+    distances: dict[str, int] = {}
+    level, distance = direct[service], 1
+    while level:
+        distances |= dict.fromkeys(sorted(level), distance)
+        level = {callee for caller in level for callee in direct.get(caller, ())} - {service, *distances}
+        distance += 1
+    return distances

@@ -1,0 +1,181 @@
+"""Chooses the moments of a recording that become triage scenarios."""
+
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from orca_pipeline.curation.evidence import Evidence
+from orca_pipeline.identity import seed_for
+from orca_pipeline.periods import Period
+from orca_pipeline.recording.recording import Recording
+from orca_pipeline.tasks.rca.task import Rejection, Split
+from orca_pipeline.tasks.triage.causes import Cause, find_causes
+from orca_pipeline.tasks.triage.composing import Composer, Draft
+from orca_pipeline.tasks.triage.firing import evaluate_rules
+from orca_pipeline.tasks.triage.labelling import (
+    HINDSIGHT_MINUTES,
+    METRIC_MINUTES,
+    Batch,
+    Label,
+    Root,
+    Timeline,
+)
+from orca_pipeline.tasks.triage.measuring import Clock, measure_calls
+from orca_pipeline.tasks.triage.patterns import LogPatterns
+from orca_pipeline.tasks.triage.scenario import Scenario, Scenarios
+from orca_pipeline.telemetry.store import Telemetry
+
+STAGE = "triage"
+MOST_PAGES = 32
+FEWEST_NOISY_PAGES = 5
+MOST_SHARED = 0.5
+"""Of the firings that two scenarios hold between them, the part that both may hold."""
+_STEP_MINUTES = 3
+_LONGEST_WAIT_MINUTES = 180
+_WATCHED_MINUTES = 240
+
+
+def plan_scenarios(
+    name: str,
+    recording: Recording,
+    telemetry: Telemetry,
+    evidence: Mapping[str, Evidence],
+    splits: Mapping[Split, Period],
+    *,
+    excluded: Collection[str],
+    secret: str,
+) -> Scenarios:
+    """`telemetry` is the scrubbed one. Each split is evaluated alone, so nothing of one shapes the other."""
+    rules = recording.system.alerts
+    scenarios: list[Scenario] = []
+    rejected: list[Rejection] = []
+    left_out: Counter[str] = Counter()
+    for split, period in sorted(splits.items(), key=lambda entry: entry[1]) if rules else ():
+        clock = Clock.over(period)
+        causes = find_causes(recording.incidents, recording.changes, evidence, frozenset(excluded), clock)
+        if clock.ticks < METRIC_MINUTES:
+            reason = f"the {split} split is shorter than a scenario's {METRIC_MINUTES} minutes"
+            rejected += [Rejection(recording=name, subject=cause.id, stage=STAGE, reason=reason) for cause in causes]
+        if clock.ticks < METRIC_MINUTES or not causes:
+            continue
+        changes = [change for change in recording.changes if period.holds(change.time)]
+        calls = measure_calls(telemetry, clock.period)
+        timeline = Timeline(clock, evaluate_rules(telemetry, rules, clock), causes, changes, calls)
+        gaps = [gap for table in sorted({rule.table for rule in rules}) for gap in recording.info.gaps(table)]
+        search = _Search(timeline, gaps, (secret, name))
+        composer = Composer(name, recording.info.source, split, timeline, LogPatterns(telemetry, clock, calls), secret)
+        for draft in search.choose():
+            scenario = composer.compose(draft, search.mended(draft))
+            if _names_a_fault(scenario, recording):
+                search.refuse(draft.real, "its scenario would show a fault's name")
+                continue
+            scenarios.append(scenario)
+            left_out.update(draft.batch.left_out.values())
+            search.used.update(root.cause for root in draft.real)
+        rejected += [
+            Rejection(recording=name, subject=cause.id, stage=STAGE, reason=search.reason(cause))
+            for cause in causes
+            if cause not in search.used
+        ]
+    return Scenarios(scenarios=tuple(scenarios), rejected=tuple(rejected), left_out=dict(sorted(left_out.items())))
+
+
+@dataclass
+class _Search:
+    timeline: Timeline
+    gaps: Sequence[Period]
+    identity: tuple[str, str]
+    used: set[Cause] = field(default_factory=set)
+    _reasons: dict[Cause, str] = field(default_factory=dict)
+    _roots: dict[Cause, Root] = field(default_factory=dict)
+
+    def choose(self) -> list[Draft]:
+        """At most one scenario for each set of faults that need a page, at a moment drawn by chance."""
+        options: dict[tuple[str, ...], list[Draft]] = {}
+        for now in self._moments():
+            for draft in self._drafts(self.timeline.batch(now)):
+                options.setdefault(tuple(root.cause.id for root in draft.real), []).append(draft)
+        chosen: list[Draft] = []
+        # A set with few moments to choose from goes first.
+        for faults, drafts in sorted(options.items(), key=lambda entry: (len(entry[1]), entry[0])):
+            drafts.sort(key=lambda draft: self._chance("moment", faults, self.timeline.clock.time(draft.batch.now)))
+            distinct = (one for one in drafts if all(_shared(one, other) <= MOST_SHARED for other in chosen))
+            if found := next(distinct, None):
+                chosen.append(found)
+            else:
+                self.refuse(drafts[0].real, "its scenario would be a near copy of another")
+        return sorted(chosen, key=lambda draft: (draft.batch.now, len(draft.real)))
+
+    def mended(self, draft: Draft) -> list[Root]:
+        """Faults that ended in the last hours. Their incidents are still open, and excuse nothing new."""
+        taken = {root.firing.alert.service for root in (*draft.real, *draft.owned)}
+        return [
+            root
+            for cause, root in self._roots.items()
+            if 0 <= draft.batch.now - cause.end <= _WATCHED_MINUTES and root.firing.alert.service not in taken
+        ]
+
+    def refuse(self, roots: Sequence[Root], reason: str) -> None:
+        self._reasons |= {root.cause: reason for root in roots}
+
+    def reason(self, cause: Cause) -> str:
+        if not cause.usable:
+            return "it is excluded, or has no known service or no accepted evidence"
+        if cause.end <= METRIC_MINUTES:
+            return f"it ends within the first {METRIC_MINUTES} minutes of its split"
+        return self._reasons.get(cause, "no alert that its evidence accounts for fired and stayed bad")
+
+    def _chance(self, *subject: object) -> int:
+        return seed_for(self.identity, *subject)
+
+    def _moments(self) -> list[int]:
+        ticks = {
+            tick
+            for cause in self.timeline.causes
+            for tick in range(cause.start + HINDSIGHT_MINUTES, min(cause.end, cause.start + _LONGEST_WAIT_MINUTES))
+            if cause.usable and tick % _STEP_MINUTES == 0 and METRIC_MINUTES - 1 <= tick < self.timeline.clock.ticks
+        }
+        return sorted(ticks)
+
+    def _drafts(self, batch: Batch) -> Iterator[Draft]:
+        """One for each number of the oldest faults that someone may own already."""
+        clock = self.timeline.clock
+        shown = Period(clock.time(batch.baseline.start - 1), clock.time(batch.now))
+        for root in batch.roots:
+            self._roots.setdefault(root.cause, root)
+        for count in range(len(batch.roots)):
+            owned, real = batch.roots[:count], batch.roots[count:]
+            if any(root.firing.tick < batch.first_tick for root in real):
+                continue
+            if any(gap.overlaps(shown) for gap in self.gaps):
+                self.refuse(real, "the telemetry has a gap there")
+            elif doubts := {root: doubt for root in real if (doubt := self.timeline.doubt(root, batch))}:
+                self._reasons |= {root.cause: doubt for root, doubt in doubts.items()}
+            elif len((draft := self._draft(batch, real, owned)).labels) < len(real) + max(
+                FEWEST_NOISY_PAGES, len(real)
+            ):
+                self.refuse(real, f"fewer than {FEWEST_NOISY_PAGES} noisy pages fired with it")
+            else:
+                yield draft
+
+    def _draft(self, batch: Batch, real: Sequence[Root], owned: Sequence[Root]) -> Draft:
+        labels = {root.firing: self.timeline.trouble(root, batch.now) for root in real}
+        labels |= {each: Label("downstream_symptom", root.cause) for root in real for each in root.symptoms}
+        labels |= {each: Label("duplicate", root.cause) for root in owned for each in (root.firing, *root.symptoms)}
+        labels = {firing: label for firing, label in labels.items() if firing.tick >= batch.first_tick}
+        noise = list(batch.noise)
+        if len(labels) + len(noise) > MOST_PAGES:
+            noise.sort(key=lambda each: self._chance("noise", each.alert.service, each.alert.rule.name, batch.now))
+        kept = noise[: max(FEWEST_NOISY_PAGES, MOST_PAGES - len(labels))]
+        return Draft(batch, labels | {firing: batch.noise[firing] for firing in kept}, real, owned)
+
+
+def _shared(one: Draft, other: Draft) -> float:
+    return len(one.labels.keys() & other.labels.keys()) / len(one.labels.keys() | other.labels.keys())
+
+
+def _names_a_fault(scenario: Scenario, recording: Recording) -> bool:
+    """Only names that could not be ordinary words count: a fault called `latency` is given away by no metric."""
+    shown = scenario.model_dump_json(include={"pages", "patterns", "deploys", "open_incidents"}).casefold()
+    faults = {incident.fault for incident in recording.incidents}
+    return any(fault.casefold() in shown for fault in faults if not (fault.isalpha() and fault[1:].islower()))
