@@ -1,0 +1,248 @@
+"""The audit of a revision's triage tasks. What is examined is each folder that is there, listed or not."""
+
+import csv
+import io
+import json
+import tempfile
+import tomllib
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from orca_pipeline.documents import Model, validate
+from orca_pipeline.errors import InputError, RunError
+from orca_pipeline.grading.findings import BadAnswerError
+from orca_pipeline.grading.triage import ANSWER_FILE, PAGE, SUPPRESS, TriageKey, read_paged, score
+from orca_pipeline.identity import file_name
+from orca_pipeline.periods import Instant, Period
+from orca_pipeline.publishing.audit.report import CheckName, CheckResult
+from orca_pipeline.publishing.revision import Revision
+from orca_pipeline.recording.recording import Recording
+from orca_pipeline.recording.secrets import secret_names
+from orca_pipeline.tasks import harbor
+from orca_pipeline.tasks.grade import grade
+from orca_pipeline.tasks.layout import TRIAGE_DATA, TRIAGE_FILES, TRIAGE_KEY
+from orca_pipeline.tasks.triage.baselines import TriageBaselines, measure_baselines
+from orca_pipeline.tasks.triage.instruction import render_instruction
+from orca_pipeline.tasks.triage.scenario import Deploy, MetricRow, OpenIncident, Page, Pattern
+from orca_pipeline.tasks.triage.writer import TRIAGE_DATASETS, fixed_files, task_config
+
+_ROWS: dict[str, type[Model]] = {
+    "pages.json": Page,
+    "patterns.json": Pattern,
+    "deploys.json": Deploy,
+    "incidents_open.json": OpenIncident,
+}
+_PLANNED_TIMES = ("window_start", "window_end")  # Announced ahead, so they may lie in the future.
+_KEY_WORDS = ("must_page", "ground_truth")
+_SHORTEST_TELLING_ID = 8
+_SHORTEST_TELLING_REASON = 40
+_DAMAGE = (ValueError, LookupError, TypeError, AttributeError, RecursionError, csv.Error, InputError, RunError)
+_INSTANT: TypeAdapter[datetime] = TypeAdapter(Instant)
+
+
+@dataclass(frozen=True, eq=False)
+class _Task:
+    """A property raises where its file is missing or damaged, which then is the task's failure."""
+
+    folder: Path
+    split: str
+    files: harbor.Files
+
+    def read(self, name: str) -> bytes:
+        if name not in self.files:
+            raise ValueError(f"{name} is missing")
+        return self.files[name]
+
+    @cached_property
+    def config(self) -> dict[str, Any]:
+        return tomllib.loads(self.read("task.toml").decode())
+
+    @cached_property
+    def truth(self) -> dict[str, Any]:
+        return dict(json.loads(self.read(TRIAGE_KEY)))
+
+    @cached_property
+    def key(self) -> TriageKey:
+        return TriageKey.from_json(self.truth)
+
+    @property
+    def recording(self) -> str:
+        return str(self.config["metadata"]["recording"])
+
+    @property
+    def period(self) -> Period:
+        return Period(*(_INSTANT.validate_python(self.config["metadata"][end]) for end in ("start", "current")))
+
+    @property
+    def events(self) -> set[str]:
+        return set(filter(None, self.truth["incidents"].values()))
+
+    def changed(self, part: str) -> list[str]:
+        ours = {name: text for name, text in fixed_files().items() if name.startswith(part)}
+        return [f"{name} is not what this version ships" for name in ours if self.files.get(name) != ours[name]]
+
+    def stray(self, part: str, allowed: Iterable[str]) -> list[str]:
+        names = sorted(self.files.keys() - fixed_files().keys() - set(allowed))
+        return [f"{name} is no part of a triage task" for name in names if name.startswith(part)]
+
+
+def check_triage(revision: Revision) -> list[CheckResult]:
+    found = _folders(revision)
+    examiner = _Examiner(revision, found)
+    examinations: dict[CheckName, Callable[[_Task], Iterable[str]]] = {
+        "triage_oracle_passes": examiner.oracle,
+        "triage_lazy_answers_fail": examiner.lazy_answers,
+        "triage_tells_nothing": examiner.told,
+    }
+    failures: dict[CheckName, list[tuple[str, str]]] = {name: [] for name in examinations}
+    for folder, split in found:
+        task, path = _Task(folder, split, harbor.read_files(folder)), folder.relative_to(revision.path).as_posix()
+        for name, examine in examinations.items():
+            try:
+                failures[name].extend((path, reason) for reason in examine(task))
+            except _DAMAGE as error:
+                said = " ".join(str(error).replace(f"{revision.path}/", "").split())[:200]
+                failures[name].append((path, f"cannot be examined: {said}"))
+    return [CheckResult.of(name, len(found), failures[name]) for name in examinations]
+
+
+def triage_baselines(revision: Revision, *, public_only: bool = False) -> TriageBaselines | None:
+    """None where there is no task, or where one is damaged, which the checks report."""
+    folders = [folder for folder, split in _folders(revision) if split == "public" or not public_only]
+    with suppress(InputError):
+        return measure_baselines(folders) if folders else None
+    return None
+
+
+def _folders(revision: Revision) -> list[tuple[Path, str]]:
+    return [
+        (folder, split)
+        for split, dataset in TRIAGE_DATASETS.items()
+        for folder in sorted((revision.path / dataset / "tasks").glob("*/"))
+    ]
+
+
+class _Examiner:
+    def __init__(self, revision: Revision, folders: Iterable[tuple[Path, str]]) -> None:
+        self._recordings = {folder.name: Recording(folder) for folder in revision.path.glob("recordings/*/")}
+        self._was_run: dict[str, float] = {}
+        self._private_events: set[tuple[str, str]] = set()
+        self._private_time = {
+            described.name: {described.splits["private"].period}
+            for described in revision.manifest.inputs
+            if "private" in described.splits
+        }
+        for folder, split in folders:
+            if split == "private":
+                task = _Task(folder, split, harbor.read_files(folder))
+                with suppress(*_DAMAGE):  # It fails when its turn comes.
+                    self._private_time.setdefault(task.recording, set()).add(task.period)
+                    self._private_events |= {(task.recording, event) for event in task.events}
+
+    def oracle(self, task: _Task) -> Iterator[str]:
+        yield from (*task.changed("solution/"), *_verifier_changes(task))
+        try:
+            paged = read_paged(task.folder / "solution" / ANSWER_FILE)
+        except BadAnswerError as error:
+            yield f"the oracle's answer is refused: {error}"
+            return
+        metrics = score(paged, task.key)
+        if not metrics.passed or metrics.graded_reward != 1:
+            yield f"the oracle's answer grades {metrics.graded_reward:.2f}"
+        elif self._by_own_verifier(task, "oracle", dict.fromkeys(paged, PAGE)) == 0:
+            yield "its own verifier fails the oracle's answer"
+
+    def lazy_answers(self, task: _Task) -> Iterator[str]:
+        if self._by_own_verifier(task, "nothing", None):
+            yield "handing in nothing passes"
+        if f"{TRIAGE_DATA}/{ANSWER_FILE}" in task.files:
+            yield f"the agent's environment comes with a {ANSWER_FILE}"
+        for verdict, paged in ((PAGE, list(task.key.labels)), (SUPPRESS, [])):
+            verdicts = dict.fromkeys(task.key.labels, verdict)
+            if score(paged, task.key).passed or self._by_own_verifier(task, verdict, verdicts):
+                yield f"`{verdict}` for every alert passes"
+
+    def _by_own_verifier(self, task: _Task, answer: str, verdicts: dict[str, str] | None) -> float | None:
+        """Every task's verifier is the same program, so it runs once for each answer. A changed one never runs."""
+        if _verifier_changes(task):
+            return None
+        if answer not in self._was_run:
+            with tempfile.TemporaryDirectory() as answers:
+                if verdicts is not None:
+                    decisions = [{"page_id": page, "decision": verdict} for page, verdict in verdicts.items()]
+                    Path(answers, ANSWER_FILE).write_text(json.dumps({"decisions": decisions}), encoding="utf-8")
+                self._was_run[answer] = grade(task.folder, Path(answers))["reward"]
+        return self._was_run[answer]
+
+    def told(self, task: _Task) -> Iterator[str]:
+        data = [f"{TRIAGE_DATA}/{name}" for name in TRIAGE_FILES]
+        yield from (*task.changed("environment/"), *task.stray("environment/", data))
+        ours = tomllib.loads(harbor.to_toml(task_config(task.config["task"]["name"], {})).decode())
+        changed = [key for key in (ours.keys() | task.config) - {"metadata"} if ours.get(key) != task.config.get(key)]
+        yield from (f"task.toml changes `{key}`" for key in changed)
+        if task.config["metadata"]["split"] != task.split:
+            yield f"it is not a {task.split} task, but lies among them"
+        recording = self._recordings.get(file_name(task.recording))
+        if recording is None:
+            raise ValueError("the revision does not describe the recording that task.toml names")
+        if task.read("instruction.md") != render_instruction(task.key, task.period, recording.info.source).encode():
+            yield "instruction.md is not the prompt that this version makes from the key's numbers"
+
+        header, *samples = csv.reader(io.StringIO(task.read(f"{TRIAGE_DATA}/metrics.csv").decode()))
+        if header != list(MetricRow.model_fields) or any(len(sample) != len(header) for sample in samples):
+            yield "metrics.csv has other columns than the documented ones"
+        phrases = _telling_phrases(task, recording, {sample[1] for sample in samples})
+        for name in ("instruction.md", *data):
+            text = task.read(name).decode().lower()
+            yield from (f"{name} holds {phrase[:80]!r}" for phrase in phrases if phrase.lower() in text)
+
+        # The schemas forbid any further field, such as a label.
+        rows = {
+            name: [validate(schema, row, name) for row in json.loads(task.read(f"{TRIAGE_DATA}/{name}"))]
+            for name, schema in _ROWS.items()
+        }
+        if sorted(page.id for page in rows["pages.json"] if isinstance(page, Page)) != sorted(task.key.labels):
+            yield "pages.json and the key have different pages"
+        moments = {name: {moment for row in found for moment in _moments(row)} for name, found in rows.items()}
+        moments["metrics.csv"] = set(map(_INSTANT.validate_python, {sample[0] for sample in samples}))
+        yield from self._outside_its_time(task, moments)
+
+    def _outside_its_time(self, task: _Task, moments: dict[str, set[datetime]]) -> Iterator[str]:
+        period, is_public = task.period, task.split == "public"
+        private = self._private_time.get(task.recording, set()) if is_public else set()
+        if any(map(period.overlaps, private)):
+            yield "its metrics reach private time"
+        for name, found in moments.items():
+            if max(found, default=period.end) > period.end:
+                yield f"{name} tells of a time after its present"
+            elif any(stretch.holds(moment) for moment in found if moment < period.start for stretch in private):
+                yield f"{name} tells of private time"
+        shared = [event for event in task.events if is_public and (task.recording, event) in self._private_events]
+        yield from (f"the incident {event} is also in a private task" for event in shared)
+
+
+def _verifier_changes(task: _Task) -> list[str]:
+    return task.changed("tests/") + task.stray("tests/", [TRIAGE_KEY])
+
+
+def _telling_phrases(task: _Task, recording: Recording, services: Iterable[str]) -> set[str]:
+    ids = (incident.id for incident in recording.incidents if incident.id != incident.fault)
+    return {
+        *secret_names(recording.system, recording.incidents, services),
+        *(name for name in ids if len(name) >= _SHORTEST_TELLING_ID),
+        *(reason for reason in task.truth.get("rationale", {}).values() if len(reason) >= _SHORTEST_TELLING_REASON),
+        *_KEY_WORDS,
+    }
+
+
+def _moments(row: Model) -> Iterator[datetime]:
+    yield from (value for name, value in row if isinstance(value, datetime) and name not in _PLANNED_TIMES)
+    if isinstance(row, Page) and row.auto_resolved_after_s is not None:
+        yield row.fired_at + timedelta(seconds=row.auto_resolved_after_s)

@@ -1,0 +1,108 @@
+import json
+import shutil
+
+import pytest
+
+from orca_pipeline.publishing.audit import triage
+from orca_pipeline.publishing.audit.triage import check_triage, triage_baselines
+from orca_pipeline.publishing.revision import Revision
+from orca_pipeline.tasks.triage.writer import write_triage_tasks
+from orca_pipeline_tests.small_revision import at, make_part, make_recording, make_revision
+from orca_pipeline_tests.small_triage import REAL, make_scenario
+
+ORACLE, LAZY, TOLD = "triage_oracle_passes", "triage_lazy_answers_fail", "triage_tells_nothing"
+DATA = "environment/workdir"
+KEY = "tests/ground_truth.json"
+
+
+@pytest.fixture(scope="module")
+def base(tmp_path_factory):
+    """Private time starts at 03:30."""
+    data = tmp_path_factory.mktemp("data")
+    return make_revision(data, make_part(make_recording(data / "recording")))
+
+
+@pytest.fixture
+def quick(monkeypatch):
+    """Spares four programs for each audit: the verifier gives what a sound one does."""
+    monkeypatch.setattr(triage, "grade", lambda task, answers: {"reward": float(pages_some(answers / "triage.json"))})
+
+
+def pages_some(file):
+    return file.exists() and len(json.loads(file.read_text())["decisions"]) == len(REAL)
+
+
+def with_triage(base, folder, *scenarios):
+    shutil.copytree(base.path / "recordings", folder / "recordings")
+    index = write_triage_tasks(scenarios, folder, salt="salt", source="simulated")
+    return Revision(folder, base.manifest), folder / index.tasks[0].path
+
+
+def failures(revision):
+    return {
+        check.name: " | ".join(f.reason for f in check.failures) for check in check_triage(revision) if check.failures
+    }
+
+
+def test_sound_tasks_pass_and_easy_ones_warn(base, tmp_path):
+    scenarios = make_scenario(0), make_scenario(1, start=at(150)), make_scenario(4, split="private")
+    revision, _ = with_triage(base, tmp_path, *scenarios)
+    found = [(check.name, check.passed, check.examined) for check in check_triage(revision)]
+    assert found == [(ORACLE, True, 3), (LAZY, True, 3), (TOLD, True, 3)]
+    assert "highest_severity passes 3 of 3" in triage_baselines(revision).warnings[0]
+    assert triage_baselines(revision, public_only=True).scenarios == 2
+
+
+def test_a_revision_with_no_triage_task_passes(base):
+    assert (failures(base), triage_baselines(base)) == ({}, None)
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "check", "reason"),
+    [
+        ("solution/triage.json", '"suppress"', '"page"', ORACLE, "grades 0.46"),
+        ("solution/solve.sh", "cp", "ls", ORACLE, "solve.sh is not what"),
+        ("tests/grading/triage.py", ">=", "<", ORACLE, "triage.py is not what"),
+        ("tests/json.py", "", "pass", ORACLE, "json.py is no part"),
+        (KEY, '"f1_threshold": 0.8', '"f1_threshold": 0.4', LAZY, "`page` for every alert passes"),
+        (KEY, '"miss_budget": 1', '"miss_budget": 0', TOLD, "the key's numbers"),
+        (KEY, "{", "[", ORACLE, "cannot be examined"),
+        (f"{DATA}/triage.json", "", "{}", LAZY, "comes with a triage.json"),
+        (f"{DATA}/notes.txt", "", "P02", TOLD, "notes.txt is no part"),
+        ("environment/Dockerfile", "USER agent", "USER root", TOLD, "Dockerfile is not what"),
+        ("task.toml", "no-network", "public", TOLD, "changes `environment`"),
+        ("task.toml", '"public"', '"private"', TOLD, "not a public task"),
+        (f"{DATA}/patterns.json", "request", "PAYMENTFAILURE", TOLD, "holds 'paymentFailure'"),
+        (f"{DATA}/pages.json", '"id"', '"label": "page", "id"', TOLD, "label: unknown key"),
+        (f"{DATA}/pages.json", "P10", "P11", TOLD, "different pages"),
+        (f"{DATA}/pages.json", ": 60", ": 6000", TOLD, "after its present"),
+        (f"{DATA}/metrics.csv", "T00:19", "T01:19", TOLD, "after its present"),
+        (f"{DATA}/metrics.csv", "value", "value,label", TOLD, "other columns"),
+    ],
+)
+def test_each_kind_of_damage_is_found(base, quick, tmp_path, file, old, new, check, reason):
+    revision, task = with_triage(base, tmp_path, make_scenario())
+    (task / file).write_text((task / file).read_text().replace(old, new) if old else new)
+    assert reason in failures(revision)[check]
+
+
+@pytest.mark.parametrize(
+    ("reward", "check", "reason"), [(0, ORACLE, "own verifier fails"), (1, LAZY, "nothing passes")]
+)
+def test_a_verifier_that_always_says_the_same_is_found(base, tmp_path, monkeypatch, reward, check, reason):
+    monkeypatch.setattr(triage, "grade", lambda *_: {"reward": reward})
+    assert reason in failures(with_triage(base, tmp_path, make_scenario())[0])[check]
+
+
+def test_a_key_that_asks_for_nothing_fails(base, quick, tmp_path):
+    revision, task = with_triage(base, tmp_path, make_scenario())
+    lenient = {"must_page": [], "miss_budget": 3, "f1_threshold": 0}
+    (task / KEY).write_text(json.dumps(json.loads((task / KEY).read_text()) | lenient))
+    assert "`suppress` for every alert passes" in failures(revision)[LAZY]
+
+
+def test_a_public_task_stays_out_of_private_time_and_incidents(base, quick, tmp_path):
+    scenarios = make_scenario(3, event="shared"), make_scenario(5, split="private", event="shared")
+    assert failures(with_triage(base, tmp_path, *scenarios)[0]) == {
+        TOLD: "its metrics reach private time | the incident shared is also in a private task"
+    }
