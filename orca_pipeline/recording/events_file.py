@@ -52,8 +52,7 @@ class Event(Model):
     @field_validator("service", mode="before")
     @classmethod
     def _names(cls, given: object) -> list[str]:
-        names = given if isinstance(given, list) else re.split(r"[,;|\n]", as_text(given))
-        return list(dict.fromkeys(filter(None, (as_text(name).strip() for name in names))))
+        return listed_names(given)
 
     @field_validator("kind", mode="before")
     @classmethod
@@ -125,7 +124,7 @@ class ListedEvents:
             raise InputError("expected an event, with `id`, `fault` and `start`", file=file, place=place)
         event = validate(Event, self._known_keys(entry, file, place), file, place)
         self._unzoned |= any(moment and moment.tzinfo is None for moment in (event.start, event.end))
-        start, end = (self._zoned(moment, file, place) if moment else None for moment in (event.start, event.end))
+        start, end = (in_utc(moment, self.zone, file, place) if moment else None for moment in (event.start, event.end))
         if start and end and end <= start:
             cause = f"ends at {end.isoformat()}, which is not after its start, {start.isoformat()}"
             raise InputError(cause, file=file, place=place)
@@ -134,16 +133,6 @@ class ListedEvents:
         if len(self.events) == MAX_EVENTS:
             raise InputError(f"more than the limit of {MAX_EVENTS:,} events", file=file)
         self.events[event.id] = event.model_copy(update={"start": start, "end": end})
-
-    def _zoned(self, moment: datetime, file: Path, place: str | None) -> datetime:
-        if not 1970 < moment.year < 2262:
-            raise InputError(f"the year {moment.year} is out of range", file=file, place=place)
-        if moment.tzinfo is None:
-            moment = moment.replace(tzinfo=self.zone)
-            if moment.utcoffset() != moment.replace(fold=1).utcoffset():
-                cause = f"{moment:%Y-%m-%d %H:%M} falls in a change of clocks in {self.zone}; add its UTC offset"
-                raise InputError(cause, file=file, place=place)
-        return moment.astimezone(UTC)
 
     def _known_keys(self, entry: dict[Any, Any], file: Path, place: str | None) -> dict[str, Any]:
         is_orca = "wall_clock_utc" in entry
@@ -165,17 +154,37 @@ class ListedEvents:
         return known
 
 
+def in_utc(moment: datetime, zone: tzinfo, file: Path, place: str | None) -> datetime:
+    if not 1970 < moment.year < 2262:
+        raise InputError(f"the year {moment.year} is out of range", file=file, place=place)
+    if moment.tzinfo is None:
+        moment = moment.replace(tzinfo=zone)
+        if moment.utcoffset() != moment.replace(fold=1).utcoffset():
+            cause = f"{moment:%Y-%m-%d %H:%M} falls in a change of clocks in {zone}; add its UTC offset"
+            raise InputError(cause, file=file, place=place)
+    return moment.astimezone(UTC)
+
+
+def listed_names(given: object) -> list[str]:
+    names = given if isinstance(given, list) else re.split(r"[,;|\n]", as_text(given))
+    return list(dict.fromkeys(filter(None, (as_text(name).strip() for name in names))))
+
+
+def table_rows(file: Path, needed: Sequence[str]) -> Iterator[tuple[str, dict[str, Any]]]:
+    for batch in read_table(file, needed):
+        for row, *cells in zip(
+            *(column.to_pylist() for column in (batch.row_numbers, *batch.columns.values())), strict=True
+        ):
+            yield f"row {row}", dict(zip(batch.columns, cells, strict=True))
+
+
 def _blanks(key: str) -> tuple[str, ...]:
     return NO_VALUE if key in ("end", "service", "kind") else ("",)
 
 
 def _entries(file: Path) -> Iterator[tuple[str | None, Any]]:
     if file.suffix.lower() in (".csv", ".tsv"):
-        for batch in read_table(file, ("id", "fault", "start")):
-            for row, *cells in zip(
-                *(column.to_pylist() for column in (batch.row_numbers, *batch.columns.values())), strict=True
-            ):
-                yield f"row {row}", dict(zip(batch.columns, cells, strict=True))
+        yield from table_rows(file, ("id", "fault", "start"))
         return
     document = read_document(file)
     if isinstance(document, dict):

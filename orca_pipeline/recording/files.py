@@ -9,6 +9,7 @@ from orca_pipeline.errors import InputError
 from orca_pipeline.identity import digest, file_digest
 from orca_pipeline.periods import Period, from_micros
 from orca_pipeline.recording import tarball
+from orca_pipeline.recording.changes_file import ListedChanges
 from orca_pipeline.recording.events_file import ListedEvents
 from orca_pipeline.recording.folder import Contents, is_companion, list_files, sort_out
 from orca_pipeline.recording.notes import naming, notes_on_incidents, notes_on_records
@@ -81,6 +82,8 @@ def _record_folder(
     # The small files come first, so that a slip in one shows before the long read.
     listed = ListedEvents(zone)
     listed.read(contents.events)
+    feed = ListedChanges(contents.changes, zone)
+    feed.read(listed.events)
     system = system or (load_system(contents.system) if contents.system else _system_of(listed))
     notes = _read_telemetry(contents, recording.telemetry, zone, report)
     period = _period_of(recording.telemetry)
@@ -90,8 +93,15 @@ def _record_folder(
     incidents = listed.incidents(system, services, period.end)
     notes += [f"The recording has no {table}." for table in TABLES if not recording.telemetry.files(table)]
     notes += listed.notes + notes_on_incidents(recording.telemetry, services, incidents)
+    notes += feed.notes(services, incidents)
     recording.finish(
-        source="files", incidents=incidents, system=system, period=period, time_zone=time_zone, notes=notes
+        source="files",
+        incidents=incidents,
+        system=system,
+        period=period,
+        time_zone=time_zone,
+        notes=notes,
+        changes=feed.changes(services),
     )
     return recording
 

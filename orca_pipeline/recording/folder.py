@@ -18,6 +18,7 @@ _COMPANION = re.compile(
     re.IGNORECASE,
 )
 _EVENTS_FILE = re.compile(r"events\.(json|csv|tsv|ya?ml)", re.IGNORECASE)
+_CHANGES_FILE = re.compile(r"changes\.(json|csv|tsv|ya?ml)", re.IGNORECASE)
 _OTLP_START = re.compile(rb'\s*\{\s*"resource_?(spans|logs|metrics)"', re.IGNORECASE)
 
 
@@ -68,6 +69,7 @@ class Contents:
     telemetry: dict[str, Path]
     ignored: list[str]
     companions: list[str]
+    changes: Path | None = None
 
 
 def sort_out(folder: Path, listing: Listing) -> Contents:
@@ -85,6 +87,10 @@ def sort_out(folder: Path, listing: Listing) -> Contents:
         else:
             contents.telemetry[name] = path
     contents.events = [contents.telemetry.pop(name) for name in _event_names(folder, contents.telemetry)]
+    changes = [name for name in contents.telemetry if _CHANGES_FILE.fullmatch(PurePosixPath(name).name)]
+    if len(changes) > 1:
+        raise InputError(f"more than one list of changes ({', '.join(changes)}); keep one", file=folder)
+    contents.changes = contents.telemetry.pop(changes[0]) if changes else None
     return contents
 
 

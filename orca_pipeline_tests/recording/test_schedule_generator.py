@@ -13,6 +13,7 @@ from orca_pipeline.recording.schedule import check_schedule, load_schedule
 from orca_pipeline.recording.schedule_generator import generate_schedule
 from orca_pipeline.recording.simulated import shop_system
 from orca_pipeline.recording.system import Fault, System
+from orca_pipeline.simulation.model import packaged_system
 
 SHOP = shop_system()
 
@@ -125,3 +126,14 @@ def test_the_command_follows_the_seed_or_else_the_secret(tmp_path, monkeypatch):
     assert json.loads(file.read_text())["start_date"] == "2026-05-04"
     assert load_schedule(file).time_zone == "Europe/Berlin"
     assert check_schedule(load_schedule(file), SHOP) == []
+
+
+def test_six_days_have_several_gradual_faults_of_each_course_with_time_to_grow():
+    faults = packaged_system("otel-demo").faults
+    for seed in range(8):
+        gradual = [one for one in generate(seed, days=6).incidents(SHOP) if one.fault in faults]
+        gradual = [one for one in gradual if faults[one.fault].course]
+        courses = Counter(faults[one.fault].course for one in gradual)
+        assert 3 <= courses["slow_burn"] <= 4
+        assert 3 <= courses["worsening_flapper"] <= 4
+        assert min(one.period.length for one in gradual) >= timedelta(minutes=65)
