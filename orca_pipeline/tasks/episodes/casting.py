@@ -1,13 +1,12 @@
 """Who appears in a moment's report, in which role, and with which lines."""
 
 import random
-import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from orca_pipeline.curation.evidence import FALLING, Evidence, Item, Signal
 from orca_pipeline.tasks.episodes.episode import Fault, Key, Tier, reachable
-from orca_pipeline.tasks.episodes.readings import Move, Reading, pattern_of
+from orca_pipeline.tasks.episodes.readings import ALARMING, Move, Reading, pattern_of
 from orca_pipeline.tasks.episodes.report import write_line
 from orca_pipeline.tasks.episodes.service_map import ServiceMap
 
@@ -15,10 +14,9 @@ _SIGNALS: tuple[Signal, ...] = ("trace", "log", "metric")
 _SERVICES_SHOWN: dict[Tier, int] = {"easy": 6, "medium": 6, "hard": 7}
 _MOST_SYMPTOMS: dict[Tier, int] = {"easy": 0, "medium": 3, "hard": 2}
 _FEWEST_BYSTANDERS: dict[Tier, int] = {"easy": 2, "medium": 1, "hard": 1}
-_DRAFTS = 10
+_DRAFTS = 8
 _LOUDEST_CONSIDERED = 3
-# Bystanders are mostly services that are to blame at other times, or a service's record would give it away.
-_USUAL_SUSPECT_WEIGHT = 6
+_WORDS = str.maketrans(dict.fromkeys("./:[(\"'=\n", " ") | dict.fromkeys("-_", ""))
 
 
 class UnfitError(Exception):
@@ -39,50 +37,59 @@ class Scene:
         readings: Sequence[Reading],
         service_map: ServiceMap,
         *,
-        touched: Collection[str],
+        cited: Collection[tuple[Signal, str, str]],
+        spared: Collection[str],
         tolerated: Collection[str],
     ) -> None:
-        """Each fault comes with its items that show by now. `touched` are services with any evidence in the outage."""
+        """Each fault comes with its items that show by now.
+
+        `cited` are the patterns of all the outage's evidence so far, and `spared` the services of its earlier faults.
+        """
+        self._cited = cited
         self._tolerated = tuple(sorted(tolerated))
         self._readings: dict[str, list[tuple[Reading, Move]]] = {}
         for reading in readings:
             self._readings.setdefault(reading.service, []).append((reading, reading.move()))
         self._choices: dict[tuple[str, bool], list[list[Reading]]] = {}
         self._telling: dict[str, list[Reading]] = {}
-        accused = [service for evidence, _ in faults for service in evidence.incident.services]
-        if len(set(accused)) < len(accused):
-            raise UnfitError("it shares a service with another fault that is on")
-        self.faults = tuple(self._fault(evidence, items) for evidence, items in faults)
-        others = [service for service in sorted(self._readings) if service not in {*accused, *tolerated}]
-        self._affected = {item.service for evidence, _ in faults for item in evidence.items} - set(accused)
+        self._lines: dict[int, str] = {}
+        self.faults = _by_service([self._fault(evidence, items) for evidence, items in faults])
+        accused = {service for evidence, _ in faults for service in evidence.incident.services}
+        self._others = [service for service in sorted(self._readings) if service not in {*accused, *tolerated}]
+        self._affected = {item.service for evidence, _ in faults for item in evidence.items} - accused
         self._symptoms: list[str] = []
-        for service in others:
-            reached = reachable(service_map.depends_on, service)
-            if reached & set(accused):
-                self._affected.add(service)
+        self._untouched: list[str] = []
+        edges = service_map.depends_on | service_map.clients
+        for service in self._others:
+            reached = reachable(edges, service)
             # What a culprit calls suffers only from its traffic: failures there would point at the wrong service.
             items = [
                 item
                 for evidence, shown in faults
                 for item in shown
-                if reached & set(evidence.incident.services) or item.change == "multiplied"
+                if item.service == service
+                and (item.change == "multiplied" or not reached.isdisjoint(evidence.incident.services))
             ]
-            if service not in service_map.clients and (lines := self._showing(service, items, "rose")):
+            if lines := self._showing(service, items, "rose"):
                 self._telling[service] = lines
                 self._symptoms.append(service)
-        self._others = [service for service in others if service not in service_map.clients]
-        self._untouched = [service for service in self._others if service not in {*touched, *self._affected}]
+            elif reached & accused:
+                self._affected.add(service)
+            elif service not in spared and not any(
+                move != "steady" and reading[:3] in cited for reading, move in self._readings[service]
+            ):
+                self._untouched.append(service)
 
     def _fault(self, evidence: Evidence, items: Sequence[Item]) -> Fault:
         incident = evidence.incident
         own = [item for item in items if item.attribution == "signal"]
         rises = any(item.change not in FALLING for item in evidence.items if item.service in incident.services)
+        move: Move = "rose" if rises else "fell"
+        sources = {item.service for item in own if item.at_source}
         # The service where the change starts is the one to show.
-        for service in sorted(
-            incident.services, key=lambda name: not any(i.at_source for i in own if i.service == name)
-        ):
-            if lines := self._showing(service, own, "rose" if rises else "fell"):
-                self._telling[service] = lines
+        for service in sorted(incident.services, key=lambda name: name not in sources):
+            if self._showing(service, own, move):
+                self._telling.setdefault(service, []).extend(self._showing(service, items, move))
                 services = tuple(dict.fromkeys((service, *incident.services)))
                 return Fault(incident_id=incident.id, services=services, kinds=incident.kinds)
         raise UnfitError("a fault that is on is too faint for a report's figures")
@@ -95,23 +102,21 @@ class Scene:
         return sorted(found, key=lambda each: (each[:3] not in sources, -each.alarm()))
 
     def cast(self, tier: Tier, usual_suspects: Collection[str], chance: random.Random) -> Draft:
-        """Of several drafts, the one whose culprit is nearest to a rank in length and in mentions that is drawn first."""
-        pool = [s for s in (self._others if tier == "easy" else self._untouched) if self._choices_of(s, tier != "easy")]
+        """Draws a rank in length and one in mentions, and takes the draft whose culprits come nearest to them."""
+        loud = tier != "easy"
+        candidates = self._untouched if loud else self._others
+        pool = {s: weight for s in candidates if (weight := self._weight(s, usual_suspects, loud))}
+        most_symptoms = min(_MOST_SYMPTOMS[tier], len(self._symptoms))
         if tier == "medium" and not self._symptoms:
             raise UnfitError("no other service suffers from it")
-        if len(pool) < _FEWEST_BYSTANDERS[tier]:
+        if len(pool) < max(_FEWEST_BYSTANDERS[tier], len(self.faults) - most_symptoms):
             raise UnfitError("too few other services are healthy")
         targets = (chance.random(), chance.random())
-        drafts = [self._draft(tier, pool, usual_suspects, chance) for _ in range(_DRAFTS)]
-        written: dict[Reading, str] = {}
+        drafts = [self._draft(tier, pool, chance) for _ in range(_DRAFTS)]
 
         def distance(draft: Draft) -> float:
-            texts = {
-                service: " ".join(written.get(each) or written.setdefault(each, write_line(each)) for each in block)
-                for service, block in draft.blocks.items()
-            }
-            whole = " ".join(texts.values())
-            measures = ({s: len(text) for s, text in texts.items()}, {s: mentions(s, whole) for s in texts})
+            texts = {service: " ".join(map(self._line, block)) for service, block in draft.blocks.items()}
+            measures = ({s: len(text) for s, text in texts.items()}, mentions(texts, " ".join(texts.values())))
             culprits = [fault.services[0] for fault in self.faults]
             ranks = (sum(_rank(measure, culprit) for culprit in culprits) / len(culprits) for measure in measures)
             return sum(abs(rank - target) for rank, target in zip(ranks, targets, strict=True))
@@ -120,20 +125,34 @@ class Scene:
         order = chance.sample(sorted(best.blocks), len(best.blocks))
         return Draft({service: best.blocks[service] for service in order}, best.key)
 
-    def _draft(self, tier: Tier, pool: Sequence[str], usual_suspects: Collection[str], chance: random.Random) -> Draft:
+    def _line(self, reading: Reading) -> str:
+        if id(reading) not in self._lines:
+            self._lines[id(reading)] = write_line(reading)
+        return self._lines[id(reading)]
+
+    def _weight(self, service: str, usual_suspects: Collection[str], loud: bool) -> int:
+        """Bystanders should look as culprits do, or a service's record or its few lines would give it away."""
+        choices = self._choices_of(service, loud)
+        alarming = loud and any(lines[0].alarm() >= ALARMING for lines in choices)
+        return (4 if service in usual_suspects else 1) * (3 if alarming else 1) * len(choices) ** 3
+
+    def _draft(self, tier: Tier, pool: Mapping[str, int], chance: random.Random) -> Draft:
         most = min(_MOST_SYMPTOMS[tier], len(self._symptoms))
-        symptoms = chance.sample(self._symptoms, chance.randint(min(1, most), most))
-        room = max(_SERVICES_SHOWN[tier] - len(self.faults) - len(symptoms), _FEWEST_BYSTANDERS[tier])
-        lots = {s: chance.expovariate(_USUAL_SUSPECT_WEIGHT if s in usual_suspects else 1) for s in pool}
+        # At least half of a report's services have no fault, so that blaming them all earns nothing.
+        fewest = max(min(1, most), len(self.faults) - len(pool))
+        symptoms = chance.sample(self._symptoms, chance.randint(fewest, most))
+        shown = max(_SERVICES_SHOWN[tier], 2 * len(self.faults))
+        room = shown - len(self.faults) - len(symptoms)
+        lots = {s: chance.expovariate(weight) for s, weight in pool.items()}
         bystanders = sorted(pool, key=lots.__getitem__)[:room]
         troubled = (*(fault.services[0] for fault in self.faults), *symptoms)
-        blocks = {service: self._block(service, self._telling[service], False, chance) for service in troubled}
-        blocks |= {service: self._block(service, [], tier != "easy", chance) for service in bystanders}
+        telling = {service: self._telling[service] for service in troubled} | {s: [] for s in bystanders}
+        blocks = {service: self._block(service, lines, tier != "easy", chance) for service, lines in telling.items()}
         key = Key(
             faults=self.faults,
             symptoms=tuple(sorted(symptoms)),
             bystanders=tuple(sorted(bystanders)),
-            also_affected=tuple(sorted(self._affected - blocks.keys())),
+            also_affected=tuple(sorted(self._affected - set(troubled))),
             tolerated=self._tolerated,
         )
         return Draft(blocks, key)
@@ -150,7 +169,9 @@ class Scene:
             harmless = [
                 reading
                 for reading, move in self._readings[service]
-                if reading.now.records and (move == "steady" or (loud and reading.signal == "log"))
+                if reading.now.records
+                and (move == "steady" or (loud and reading.signal == "log"))
+                and reading[:3] not in self._cited
             ]
             by_signal = ([reading for reading in harmless if reading.signal == signal] for signal in _SIGNALS)
             self._choices[service, loud] = [_loudest(found) if loud else found for found in by_signal if found]
@@ -162,10 +183,26 @@ def _loudest(readings: Sequence[Reading]) -> list[Reading]:
     return [reading for reading in ordered if reading.alarm() > ordered[0].alarm() - 1]
 
 
-def mentions(service: str, text: str) -> int:
-    """How often a word starts with the service's name, so that `ProductCatalogService` counts too."""
-    spelling = "[ _-]?".join(map(re.escape, re.split("[ _-]", service)))
-    return len(re.findall(rf"\b{spelling}", text, re.IGNORECASE))
+def _by_service(faults: Sequence[Fault]) -> tuple[Fault, ...]:
+    """Faults that show in one service are one to fix, and no service stands for two."""
+    merged: dict[str, Fault] = {}
+    for fault in faults:
+        first = merged.get(fault.services[0], fault)
+        kinds = tuple(dict.fromkeys((*first.kinds, *fault.kinds))) if first.kinds and fault.kinds else ()
+        services = tuple(dict.fromkeys((*first.services, *fault.services)))
+        merged[services[0]] = Fault(incident_id=first.incident_id, services=services, kinds=kinds)
+    taken = set(merged)
+    for shown, fault in merged.items():
+        others = [service for service in fault.services if service not in taken]
+        taken.update(others)
+        merged[shown] = fault.model_copy(update={"services": (shown, *others)})
+    return tuple(merged.values())
+
+
+def mentions(services: Iterable[str], text: str) -> dict[str, int]:
+    """How often a word starts with each name, so that `ProductCatalogService` counts for `product-catalog`."""
+    words = f" {text.lower().translate(_WORDS)}"
+    return {service: words.count(f" {service.lower().translate(_WORDS)}") for service in services}
 
 
 def _rank(measure: Mapping[str, int], service: str) -> float:

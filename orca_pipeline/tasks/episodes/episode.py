@@ -88,6 +88,7 @@ Query = Annotated[LogQuery | MetricQuery | TraceQuery, Field(discriminator="sign
 
 class Fault(Model):
     incident_id: str
+    """The first, where several show in one service."""
     services: tuple[str, ...] = Field(min_length=1)
     """Any of these is right. The first is the one that the report shows."""
     kinds: tuple[Kind, ...]
@@ -101,7 +102,7 @@ class Key(Model):
     bystanders: tuple[str, ...] = ()
     """The report's services that no fault touched."""
     also_affected: tuple[str, ...] = ()
-    """Services that suffer, but are not in the report. Saying so is neither paid nor charged for."""
+    """Services that the faults reach, with no harm shown in the report. Saying so is neither paid nor charged for."""
     tolerated: tuple[str, ...] = ()
     """Services with a fault that left no evidence. Blaming them is neither paid nor charged for."""
 

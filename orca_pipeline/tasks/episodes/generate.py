@@ -1,12 +1,12 @@
 """Makes a recording's episodes from its evidence and its scrubbed telemetry."""
 
-import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import cached_property
 from typing import get_args
 
-from orca_pipeline.curation.evidence import Evidence, Item
+from orca_pipeline.curation.evidence import Evidence, Item, Signal
 from orca_pipeline.identity import digest, random_for
 from orca_pipeline.periods import Period
 from orca_pipeline.recording.events import Incident
@@ -15,16 +15,15 @@ from orca_pipeline.recording.secrets import secret_names
 from orca_pipeline.tasks.episodes.casting import Scene, UnfitError
 from orca_pipeline.tasks.episodes.episode import Episode, Episodes, Skipped, Split, Tier
 from orca_pipeline.tasks.episodes.moments import Moment, Outage, find_outages
-from orca_pipeline.tasks.episodes.readings import Reading, measure
-from orca_pipeline.tasks.episodes.report import write_report
+from orca_pipeline.tasks.episodes.readings import Reading, measure, pattern_of
+from orca_pipeline.tasks.episodes.report import flags_named, write_report
 from orca_pipeline.tasks.episodes.service_map import ServiceMap, read_service_map
 from orca_pipeline.telemetry import sql
 from orca_pipeline.telemetry.schema import TABLES
-from orca_pipeline.telemetry.scrub_text import any_name
 from orca_pipeline.telemetry.store import Telemetry
 
 _BASELINES_MAPPED = 2
-_MOST_METRICS_OF_A_FAULT = 3
+_MOST_METRICS_OF_A_FAULT = 2
 _LOOK_BACK_BEFORE_BASELINE = timedelta(minutes=30)
 
 
@@ -41,14 +40,16 @@ def make_episodes(
 ) -> Episodes:
     """`evidence` and `excluded` go by incident id. An incident that is in no episode is listed with the reason."""
     episodes: list[Episode] = []
+    used: set[str] = set()
     reasons: dict[str, str] = {}
     with sql.connect() as connection:
         # One thread sums floats in one order.
         connection.execute("SET threads = 1")
         for split in (split for split in get_args(Split) if split in splits):
-            maker = _Maker(name, recording, evidence, excluded, secret, split, splits[split], data_ids[split], reasons)
+            maker = _Maker(
+                name, recording, evidence, excluded, secret, split, splits[split], data_ids[split], used, reasons
+            )
             episodes += maker.make(connection, telemetry)
-    used = {fault.incident_id for episode in episodes for fault in episode.key.faults}
     rejected = (
         Skipped(
             recording=name,
@@ -82,6 +83,7 @@ class _Maker:
     split: Split
     bounds: Period
     data_id: str
+    used: set[str]
     reasons: dict[str, str]
     """By incident id, why its latest moment made no episode."""
 
@@ -101,16 +103,20 @@ class _Maker:
         for outage in outages:
             measured = measure(connection, telemetry, outage, metrics)
             services = {reading.service for readings in measured for reading in readings}
-            hidden = secret_names(self.recording.system, self.recording.incidents, services)
-            forbidden = re.compile(any_name(hidden)) if hidden else None
+            flags = secret_names(self.recording.system, self.recording.incidents, services)
             for moment, readings in zip(outage.moments, measured, strict=True):
                 try:
                     for episode in self._episodes(outage, moment, readings, service_map, suspects):
-                        if forbidden and forbidden.search(episode.report):
+                        if flags_named(episode.report, flags):
                             raise UnfitError("its report would name a flag")
+                        self.used.update(each.id for each in moment.active if self._is_usable(each))
                         yield episode
                 except UnfitError as error:
                     self.reasons.update(dict.fromkeys((incident.id for incident in moment.active), str(error)))
+
+    @cached_property
+    def _cited(self) -> dict[str, set[tuple[Signal, str, str]]]:
+        return {incident_id: set(map(pattern_of, found.items)) for incident_id, found in self.evidence.items()}
 
     def _is_usable(self, incident: Incident) -> bool:
         return not _unusable(incident, self.evidence, self.excluded)
@@ -138,19 +144,19 @@ class _Maker:
     ) -> Iterator[Episode]:
         faults = [self.evidence[incident.id] for incident in moment.active if self._is_usable(incident)]
         begun = [incident for incident in outage.incidents if incident.start < moment.present]
-        touched = {item.service for each in begun if each.id in self.evidence for item in self.evidence[each.id].items}
         scene = Scene(
             [(found, _shown(found, moment)) for found in faults],
             readings,
             service_map,
-            touched=touched | {service for incident in begun for service in incident.services},
+            cited={pattern for incident in begun for pattern in self._cited.get(incident.id, ())},
+            spared={service for incident in begun for service in incident.services},
             tolerated={service for each in moment.active if not self._is_usable(each) for service in each.services},
         )
         symptoms = [each for found in faults for each in found.symptoms if each.period.start < moment.present]
         services = {reading.service for reading in readings} | {s for found in faults for s in found.incident.services}
         # Faults of the catalogue can lie in services with no telemetry, which must be listed whichever fault is on.
         services |= {service for incident in self.recording.incidents for service in incident.services}
-        tiers: tuple[Tier, ...] = ("hard",) if len(faults) > 1 else ("easy", "medium")
+        tiers: tuple[Tier, ...] = ("hard",) if len(scene.faults) > 1 else ("easy", "medium")
         for tier in tiers:
             identity = (self.secret, "episode", self.name, tier, moment.present)
             blocks, key = scene.cast(tier, suspects, random_for(*identity))

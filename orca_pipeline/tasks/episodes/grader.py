@@ -11,7 +11,6 @@ from orca_pipeline.tasks.episodes.episode import Answer, Claim, Episode, Fault, 
 _SERVICE_SHARE = 0.6
 _FAULTS_WORTH = 0.6
 _REST_WORTH = 0.2
-_LEAST_WRONG_BLAME = 0.3
 
 
 def grade(episode: Episode, answer: Answer | str) -> float:
@@ -67,8 +66,11 @@ def _blame(key: Key, claims: Iterable[Claim]) -> float:
     """At most 1. A wrong service costs what a right one earns with its kind, so two guesses never beat one."""
     claims = list(claims)
     earned = sum(_worth(fault, [c for c in claims if c.service in fault.services]) for fault in key.faults)
-    blameless = {claim.service for claim in claims} - {*key.tolerated, *_culprits(key)}
-    return earned / len(key.faults) - len(blameless) * max(1 / len(key.faults), _LEAST_WRONG_BLAME)
+    return (earned - _wrongly_blamed(key, claims)) / len(key.faults)
+
+
+def _wrongly_blamed(key: Key, claims: Iterable[Claim]) -> int:
+    return len({claim.service for claim in claims} - {*key.tolerated, *_culprits(key)})
 
 
 def _worth(fault: Fault, claims: Sequence[Claim]) -> float:
@@ -105,7 +107,9 @@ def _recovery(episode: Episode, plan: Sequence[Step]) -> float:
     key = episode.key
     fixes = [step for step in plan if step.action == "fix"]
     fixed = {step.service for step in fixes}
-    found = sum(bool(fixed & set(fault.services)) for fault in key.faults) / len(key.faults)
+    # The rest of a plan is worth only as much as its diagnosis.
+    hits = sum(bool(fixed & set(fault.services)) for fault in key.faults)
+    found = max(hits - _wrongly_blamed(key, fixes), 0) / len(key.faults)
     free = {*key.also_affected, *key.tolerated, *_culprits(key)}
     verified = _sorting((step.service for step in plan if step.action == "verify"), key.symptoms, free)
     right = [

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from orca_pipeline.periods import Period
 from orca_pipeline.recording.events import Incident
 
-_DELAYS = tuple(timedelta(minutes=minutes) for minutes in (5, 10, 15, 20, 30, 45, 60))
+_DELAYS = tuple(timedelta(minutes=minutes) for minutes in (5, 10, 20, 30, 45, 60))
 # Faults seldom overlap, and only those stretches make hard episodes.
 _DELAYS_IN_OVERLAP = tuple(timedelta(minutes=minutes) for minutes in range(5, 61, 5))
 _FADE = timedelta(minutes=10)

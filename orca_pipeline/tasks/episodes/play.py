@@ -26,7 +26,7 @@ QUESTIONS: dict[Tier, str] = {
     ),
     "medium": (
         "One fault has spread. Name the service where it lies, and its kind. Each other service under Signals is "
-        f"either a symptom, which suffers from that fault, or a red herring, which does not. {_KINDS}\n"
+        f"either a symptom, whose signals come from that fault, or a red herring, whose signals do not. {_KINDS}\n"
         'Answer as {"causes": [{"service": "<service>", "kind": "<kind>"}], "symptoms": ["<service>"], '
         '"red_herrings": ["<service>"]}, or in words:\n'
         "Root cause: <service> (<kind>)\nSymptoms: <service>, <service>\nRed herrings: <service>, <service>"

@@ -15,6 +15,9 @@ from orca_pipeline.telemetry.store import Telemetry
 
 Move = Literal["rose", "fell", "steady"]
 
+ALARMING = 10
+"""The alarm of a failed call, or of a log line that is at least a warning."""
+
 # Log lines are of one kind when they open with the same few words, up to the first that holds a digit.
 _OPENING = r"^(?:[^ 0-9]+(?: |$)){0,4}"
 _DEVIATIONS = 3.0
@@ -98,11 +101,11 @@ class Reading(NamedTuple):
         before, now = self.before, self.now
         if self.signal == "log":
             severe = self.variant in ("WARN", "ERROR", "FATAL")
-            return 10 * severe + _log_ratio(now.records + 1, before.per_minute * now.minutes + 1)
+            return ALARMING * severe + _log_ratio(now.records + 1, before.per_minute * now.minutes + 1)
         level = _log_ratio(now.level, before.level)
         if self.signal == "metric":
             return level
-        return 10 * bool(now.failed) + bool(now.failed and now.sample) + now.failed_share + max(level, 0)
+        return ALARMING * bool(now.failed) + bool(now.failed and now.sample) + now.failed_share + max(level, 0)
 
 
 def pattern_of(item: Item) -> tuple[Signal, str, str]:

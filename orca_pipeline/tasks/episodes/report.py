@@ -69,6 +69,11 @@ def write_line(reading: Reading) -> str:
     return f"{line} {_quote(now.sample)}" if now.failed and now.sample else line
 
 
+def flags_named(report: str, flags: Iterable[str]) -> list[str]:
+    lowered = report.lower()
+    return [flag for flag in flags if flag.lower() in lowered]
+
+
 def _name(untrusted: str) -> str:
     return one_line(untrusted, _MOST_NAMED)
 
