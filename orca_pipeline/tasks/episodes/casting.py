@@ -14,9 +14,11 @@ _SIGNALS: tuple[Signal, ...] = ("trace", "log", "metric")
 _SERVICES_SHOWN: dict[Tier, int] = {"easy": 6, "medium": 6, "hard": 7}
 _MOST_SYMPTOMS: dict[Tier, int] = {"easy": 0, "medium": 3, "hard": 2}
 _FEWEST_BYSTANDERS: dict[Tier, int] = {"easy": 2, "medium": 1, "hard": 1}
+_SLOW = ("slow", "slow_network")
 _DRAFTS = 8
-_LOUDEST_CONSIDERED = 3
-_WORDS = str.maketrans(dict.fromkeys("./:[(\"'=\n", " ") | dict.fromkeys("-_", ""))
+_LINES_CONSIDERED = 3
+_BREAKS = b"./:[(\"'=\n"
+_AS_SPACES = bytes.maketrans(_BREAKS, b" " * len(_BREAKS))
 
 
 class UnfitError(Exception):
@@ -59,6 +61,8 @@ class Scene:
         self._affected = {item.service for evidence, _ in faults for item in evidence.items} - accused
         self._symptoms: list[str] = []
         self._untouched: list[str] = []
+        # Evidence lists a delay only where it starts, with the calls that wait for it.
+        delayed = {call for _, shown in faults for item in shown if item.change in _SLOW for call in item.call_chain}
         edges = service_map.depends_on | service_map.clients
         for service in self._others:
             reached = reachable(edges, service)
@@ -70,7 +74,12 @@ class Scene:
                 if item.service == service
                 and (item.change == "multiplied" or not reached.isdisjoint(evidence.incident.services))
             ]
-            if lines := self._showing(service, items, "rose"):
+            waiting = [
+                reading
+                for reading, _ in self._readings[service]
+                if reading.is_slower() and f"{service}:{reading.pattern}" in delayed and reached & accused
+            ]
+            if lines := self._showing(service, items, "rose") or sorted(waiting, key=Reading.alarm, reverse=True):
                 self._telling[service] = lines
                 self._symptoms.append(service)
             elif reached & accused:
@@ -171,16 +180,23 @@ class Scene:
                 for reading, move in self._readings[service]
                 if reading.now.records
                 and (move == "steady" or (loud and reading.signal == "log"))
-                and reading[:3] not in self._cited
+                and not (loud and reading[:3] in self._cited)
             ]
             by_signal = ([reading for reading in harmless if reading.signal == signal] for signal in _SIGNALS)
-            self._choices[service, loud] = [_loudest(found) if loud else found for found in by_signal if found]
+            self._choices[service, loud] = [(_loudest if loud else _busiest)(found) for found in by_signal if found]
         return self._choices[service, loud]
 
 
+def _busiest(readings: Sequence[Reading]) -> list[Reading]:
+    # All metrics are sampled alike.
+    most = len(readings) if readings[0].signal == "metric" else _LINES_CONSIDERED
+    return sorted(readings, key=lambda reading: -reading.now.records)[:most]
+
+
 def _loudest(readings: Sequence[Reading]) -> list[Reading]:
-    ordered = sorted(readings, key=lambda reading: -reading.alarm())[:_LOUDEST_CONSIDERED]
-    return [reading for reading in ordered if reading.alarm() > ordered[0].alarm() - 1]
+    ordered = sorted(readings, key=Reading.alarm, reverse=True)[:_LINES_CONSIDERED]
+    lowest = ordered[0].alarm() - 1
+    return [reading for reading in ordered if reading.alarm() > lowest]
 
 
 def _by_service(faults: Sequence[Fault]) -> tuple[Fault, ...]:
@@ -201,8 +217,12 @@ def _by_service(faults: Sequence[Fault]) -> tuple[Fault, ...]:
 
 def mentions(services: Iterable[str], text: str) -> dict[str, int]:
     """How often a word starts with each name, so that `ProductCatalogService` counts for `product-catalog`."""
-    words = f" {text.lower().translate(_WORDS)}"
-    return {service: words.count(f" {service.lower().translate(_WORDS)}") for service in services}
+    words = _words(text)
+    return {service: words.count(_words(service)) for service in services}
+
+
+def _words(text: str) -> bytes:
+    return f" {text}".encode().lower().translate(_AS_SPACES, b"-_")
 
 
 def _rank(measure: Mapping[str, int], service: str) -> float:

@@ -96,7 +96,8 @@ def investigate(telemetry: Path, view: Period, query: Query) -> str:
 
 
 def one_line(untrusted: str, most_characters: int) -> str:
-    text = "".join(filter(str.isprintable, " ".join(untrusted[: 4 * most_characters].split())))
+    text = " ".join(untrusted[: 4 * most_characters].split())
+    text = text if text.isprintable() else "".join(filter(str.isprintable, text))
     return text if len(text) <= most_characters else text[: most_characters - 3] + "..."
 
 

@@ -85,16 +85,17 @@ class Reading(NamedTuple):
                 return "rose"
             return "fell" if before.level > _LEVEL_FACTOR * abs(now.level) else "steady"
         expected = before.per_minute * now.minutes
-        if self.fails_more() or self._is_slower() or _exceeds(now.records, expected):
+        if self._fails_more() or self.is_slower() or _exceeds(now.records, expected):
             return "rose"
         return "fell" if _exceeds(expected, now.records) else "steady"
 
-    def fails_more(self) -> bool:
+    def _fails_more(self) -> bool:
         return _exceeds(self.now.failed, self.before.failed_share * self.now.records)
 
-    def _is_slower(self) -> bool:
+    def is_slower(self) -> bool:
         usual = self.before.level
-        return self.before.records > 0 and self.now.level > max(_SLOWER_FACTOR * usual, usual + _SLOWER_MS)
+        known = self.signal == "trace" and self.before.records > 0
+        return known and self.now.level > max(_SLOWER_FACTOR * usual, usual + _SLOWER_MS)
 
     def alarm(self) -> float:
         """How bad it looks at a glance."""

@@ -1,0 +1,111 @@
+from itertools import permutations
+
+import pytest
+
+from orca_pipeline.tasks.episodes.episode import TIERS, Answer, Step
+from orca_pipeline.tasks.episodes.grader import grade, oracle
+from orca_pipeline.tasks.episodes.probes import PROBES, in_words
+from orca_pipeline_tests.small_episodes import written_episode
+
+EASY, MEDIUM, HARD = map(written_episode, TIERS)
+
+
+def blaming(*claims, **roles):
+    return Answer(causes=[dict(zip(("service", "kind"), claim.split(":"), strict=False)) for claim in claims], **roles)
+
+
+@pytest.mark.parametrize("episode", [EASY, MEDIUM, HARD], ids=TIERS)
+def test_the_oracle_earns_all_in_any_form_and_probes_nothing(episode):
+    right = oracle(episode)
+    forms = (right, in_words(right), right.model_dump_json(), f"Here:\n```json\n{right.model_dump_json()}\n```")
+    assert [grade(episode, form) for form in forms] == [1] * 4
+    assert {name: grade(episode, probe(episode)) for name, probe in PROBES.items()} == dict.fromkeys(PROBES, 0)
+
+
+@pytest.mark.parametrize(
+    ("claims", "reward"),
+    [
+        (["bank:unreachable"], 1),
+        (["Payment Service:Errors"], 1),
+        (["payment:errors", "email:cpu"], 1),
+        (["payment"], 0.6),
+        (["payment:cpu"], 0.4),
+        (["payment:errors", "payment:cpu", "payment:memory"], 0.2),
+        (["payment:errors", "cart:errors"], 0),
+        (["cart:errors"], 0),
+    ],
+)
+def test_a_single_failure(claims, reward):
+    assert grade(EASY, blaming(*claims)) == reward
+
+
+@pytest.mark.parametrize(
+    ("cause", "roles", "reward"),
+    [
+        ("payment:errors", {}, 0.6),
+        ("payment:errors", {"symptoms": ["frontend", "frontend", "frontend-proxy"]}, 0.7),
+        ("payment:errors", {"symptoms": ["cart"], "red_herrings": ["checkout"]}, 0.4),
+        ("ad:errors", {"symptoms": ["checkout", "frontend"], "red_herrings": ["cart", "product-catalog"]}, 0),
+    ],
+)
+def test_a_cascade(cause, roles, reward):
+    assert grade(MEDIUM, blaming(cause, **roles)) == reward
+
+
+def test_exactly_the_orders_that_the_dependencies_allow_earn_all():
+    rewards = {
+        " ".join(s.service for s in plan): grade(HARD, Answer(plan=plan)) for plan in permutations(oracle(HARD).plan)
+    }
+    assert {order for order, reward in rewards.items() if reward == 1} == {
+        "ad payment checkout frontend",
+        "payment ad checkout frontend",
+        "payment checkout ad frontend",
+    }
+    assert rewards["frontend checkout payment ad"] == 0.6
+
+
+def test_a_plan_earns_in_part_and_pays_for_needless_steps():
+    right = oracle(HARD).plan
+    assert 0 < grade(HARD, Answer(plan=right[:1])) < grade(HARD, Answer(plan=right[:2])) < 1
+    assert grade(HARD, Answer(plan=(*right, Step(service="cart")))) == 0.5
+    assert grade(HARD, Answer(plan=(*right, Step(service="cart", action="verify")))) == 0.9
+    assert grade(HARD, Answer(plan=(*right[::-1], *right))) == 0.6
+
+
+@pytest.mark.parametrize(
+    ("text", "reward"),
+    [
+        ("The root cause is the payment service, which returns errors", 1),
+        ("I looked at the logs.\n\n**Root cause:** `payment` (errors)", 1),
+        ("Payment is the root cause: its errors make checkout fail.", 1),
+        ("The root cause is payment, not checkout. Kind: errors", 1),
+        ("The root cause is the payment service, which is not reachable.", 1),
+        ("The root cause is payment.", 0.6),
+        ("The root cause is payment, with errors, latency and cpu.", 0.6),
+        ("The root cause is not payment.", 0),
+        ("It is not true that the root cause is payment.", 0),
+        ("The root cause is payment. No, payment is not the root cause.", 0),
+        ("The root cause is payment, not payment.", 0),
+        ("The root cause might be payment.", 0),
+        ("The root cause is payment or cart.", 0),
+        ("The root cause is payment and cart.", 0),
+        ("The root cause is payment. The root cause is cart.", 0),
+        ("The root cause is payment?", 0),
+        ("payment errors", 0),
+        pytest.param("The root cause is payment. " + "x" * 20_000, 0, id="too long"),
+        pytest.param("[" * 10_000, 0, id="nested"),
+        pytest.param("The root cause is \ud800", 0, id="half a character"),
+    ],
+)
+def test_free_text_counts_only_through_a_plain_claim(text, reward):
+    assert grade(EASY, text) == reward
+
+
+def test_roles_and_plans_in_sentences():
+    cascade = (
+        "The root cause is payment, which throws errors. Checkout and the frontend are symptoms; "
+        "cart is a red herring. The product catalog is just a red herring."
+    )
+    assert grade(MEDIUM, cascade) == 1
+    plan = "First, fix payment (errors), then fix the ad service's CPU, then verify checkout. Finally verify frontend."
+    assert grade(HARD, plan) == 1
