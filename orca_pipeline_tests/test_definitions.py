@@ -26,6 +26,8 @@ PARTITIONS = {
         "task_specs",
         "answers",
         "harbor_tasks",
+        "triage_tasks",
+        "rl_episodes",
         "dataset_revision",
         "review_pages",
         "images",

@@ -9,20 +9,30 @@ from orca_pipeline.assets.flags import QUESTIONS, RUBRICS
 from orca_pipeline.assets.markdown import table
 from orca_pipeline.assets.stage_asset import Check, Metadata, Report, Results, StageAsset, Verdict, define
 from orca_pipeline.publishing.audit.report import CHECKS, AuditReport
-from orca_pipeline.publishing.audit.text import ANSWER_COLUMNS, answer_rows, describe_control, failure_lines
-from orca_pipeline.stages import tasks
+from orca_pipeline.publishing.audit.text import (
+    ANSWER_COLUMNS,
+    TRIAGE_COLUMNS,
+    answer_rows,
+    describe_control,
+    failure_lines,
+    triage_rows,
+)
+from orca_pipeline.stages import episodes, tasks, triage
+from orca_pipeline.stages import revision as revisions
 from orca_pipeline.stages.audit import audit, failed_gates, read_audit
 from orca_pipeline.stages.cache import Step
 from orca_pipeline.stages.pipeline import Pipeline
+from orca_pipeline.tasks.episodes.episode import Skipped
 from orca_pipeline.tasks.rca.task import DIFFICULTIES, Rejection
 from orca_pipeline.tasks.rca.writer import INDEX_FILE, TaskIndex
+from orca_pipeline.tasks.triage.writer import TriageIndex
 
 GROUP = "revision"
 
 # Whether a check blocks is fixed, and a flag in the view must only warn where leaks are kept. So that takes two.
 AUDITED = {name: Check(name, text, blocking=name != "no_flag_in_view") for name, text in CHECKS.items()}
 LEAKS_ARE_INTENDED = Check("leaks_are_intended", 'A flag is in view only with leaks = "keep".', blocking=True)
-PROMPT_TELLS_LITTLE = Check("prompt_tells_little", "Guesses from the prompt alone stay within their limits.")
+PROMPT_TELLS_LITTLE = Check("prompt_tells_little", "Guesses that read no telemetry stay within their limits.")
 HAS_TASKS = Check("has_tasks", "The revision holds a task.")
 
 
@@ -30,7 +40,7 @@ def _by_recording(step: Callable[[Pipeline, str], Step]) -> Callable[[Pipeline, 
     return lambda pipeline, _: {name: step(pipeline, name) for name in pipeline.recordings}
 
 
-def _rejects(rejections: Iterable[Rejection]) -> Metadata:
+def _rejects(rejections: Iterable[Rejection | Skipped]) -> Metadata:
     by_reason: dict[tuple[str, str], list[str]] = {}
     for rejection in rejections:
         by_reason.setdefault((rejection.stage, rejection.reason), []).append(rejection.subject)
@@ -73,8 +83,38 @@ def _report_written(_: Pipeline, results: Results) -> Report:
     return Report({"tasks": len(written), "preview": table(("name", "split", "id"), rows)})
 
 
+def _by_tier(made: Iterable[tuple[str, str]]) -> dg.MarkdownMetadataValue:
+    """Takes the split and the tier of each."""
+    counts = Counter(made)
+    rows = ((split, *(counts[split, tier] for tier in DIFFICULTIES)) for split in ("public", "private"))
+    return table(("split", *DIFFICULTIES), rows)
+
+
+def _report_triage(_: Pipeline, results: Results) -> Report:
+    written = [task for result in results.values() for task in TriageIndex.load(result.folder / INDEX_FILE).tasks]
+    summaries = [triage.read_summary(result) for result in results.values()]
+    pages = sum((Counter(summary.pages_by_class) for summary in summaries), Counter[str]())
+    metadata: Metadata = {
+        "alert rules": sum(summary.rules for summary in summaries),
+        "scenarios": len(written),
+        "pages": pages.total(),
+        "preview": _by_tier((task.split, task.tier) for task in written),
+        "pages by class": table(("class", "pages"), pages.most_common()),
+    }
+    return Report(metadata | _rejects(rejection for summary in summaries for rejection in summary.rejected))
+
+
+def _report_episodes(_: Pipeline, results: Results) -> Report:
+    made = [episodes.read_episodes(result) for result in results.values()]
+    every = [episode for each in made for episode in each.episodes]
+    metadata: Metadata = {"episodes": len(every), "preview": _by_tier((each.split, each.tier) for each in every)}
+    if every:
+        metadata["one report"] = dg.MetadataValue.md("\n".join(f"    {line}" for line in every[0].report.splitlines()))
+    return Report(metadata | _rejects(skipped for each in made for skipped in each.rejected))
+
+
 def _revision_steps(pipeline: Pipeline, _: str) -> dict[str, Step]:
-    revision = tasks.dataset_revision(pipeline)
+    revision = revisions.dataset_revision(pipeline)
     return {"revision": revision, "audit": audit(pipeline, revision)}
 
 
@@ -86,7 +126,7 @@ def _audit_verdicts(pipeline: Pipeline, report: AuditReport) -> dict[Check, Verd
         for check in report.checks
     }
     has_leaked = "no_flag_in_view" in failed_gates(pipeline, report)
-    warnings = report.baselines.warnings
+    warnings = report.warnings
     return verdicts | {
         LEAKS_ARE_INTENDED: Verdict(not has_leaked, verdicts[AUDITED["no_flag_in_view"]].description),
         PROMPT_TELLS_LITTLE: Verdict(not warnings, "; ".join(warnings) or "No baseline is above its limit."),
@@ -94,7 +134,7 @@ def _audit_verdicts(pipeline: Pipeline, report: AuditReport) -> dict[Check, Verd
 
 
 def _report_revision(pipeline: Pipeline, results: Results) -> Report:
-    revision, audited = tasks.open_revision(pipeline, results["revision"]), read_audit(results["audit"])
+    revision, audited = revisions.open_revision(pipeline, results["revision"]), read_audit(results["audit"])
     counts = revision.manifest.counts
     metadata: Metadata = {
         "revision": revision.id,
@@ -104,12 +144,15 @@ def _report_revision(pipeline: Pipeline, results: Results) -> Report:
         "tasks": counts.tasks,
         "controls": counts.controls,
         "flags": counts.flags,
+        "triage tasks": counts.triage_tasks,
+        "episodes": counts.episodes,
         "incidents": counts.incidents,
         "incidents accepted": counts.accepted_incidents,
         "rows of rejected.csv": counts.rejected,
         "preview": table(("split or difficulty", "tasks"), [*counts.by_split.items(), *counts.by_difficulty.items()]),
         "blind answer (most common answer)": table(ANSWER_COLUMNS, answer_rows(audited.baselines)),
         "blind control guess": describe_control(audited.baselines.control),
+        "blind triage rules": table(TRIAGE_COLUMNS, triage_rows(audited.triage_baselines)),
         "settings": dg.MetadataValue.json(pipeline.settings.for_stages()),
     }
     said = f"It holds {counts.tasks}." if counts.tasks else "It holds none; its rejected.csv says why."
@@ -140,15 +183,31 @@ HARBOR_TASKS = StageAsset(
     steps=_by_recording(tasks.harbor_tasks),
     report=_report_written,
 )
+TRIAGE_TASKS = StageAsset(
+    triage.TRIAGE_TASKS,
+    "Alert-triage tasks: the pages that the recording's alert rules fire, labelled from its events and evidence.",
+    None,
+    deps=(RUBRICS,),
+    steps=_by_recording(triage.triage_tasks),
+    report=_report_triage,
+)
+RL_EPISODES = StageAsset(
+    episodes.RL_EPISODES,
+    "The OpenEnv environment's episodes: incident reports in three tiers, with their keys.",
+    None,
+    deps=(RUBRICS,),
+    steps=_by_recording(episodes.rl_episodes),
+    report=_report_episodes,
+)
 DATASET_REVISION = StageAsset(
-    tasks.DATASET_REVISION,
+    revisions.DATASET_REVISION,
     "An immutable folder of tasks, answers and telemetry, named by its content.",
     None,
-    deps=(HARBOR_TASKS,),
+    deps=(HARBOR_TASKS, TRIAGE_TASKS, RL_EPISODES),
     steps=_revision_steps,
     report=_report_revision,
     checks=(HAS_TASKS, *AUDITED.values(), LEAKS_ARE_INTENDED, PROMPT_TELLS_LITTLE),
 )
-FOR_A_REVISION = (TASK_SPECS, ANSWERS, HARBOR_TASKS, DATASET_REVISION)
+FOR_A_REVISION = (TASK_SPECS, ANSWERS, HARBOR_TASKS, TRIAGE_TASKS, RL_EPISODES, DATASET_REVISION)
 
 DEFINITIONS = [define(asset.stage.name, GROUP, [asset]) for asset in FOR_A_REVISION]

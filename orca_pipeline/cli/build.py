@@ -121,6 +121,7 @@ def _closing_words(summary: "BuildSummary", shared: Shared) -> str:
         f"  recording  {summary.recording} ({', '.join(summary.sources)}): {rows}",
         f"  incidents  {summary.incidents}, of which {summary.rejected} rejected and {summary.excluded} excluded",
         f"  tasks      {summary.tasks:,} over {flags}, {summary.controls:,} of them controls",
+        f"  also       {summary.triage_tasks:,} alert-triage tasks, {summary.episodes:,} OpenEnv episodes",
         f"  folder     {path}",
     ]
     if summary.llm_calls or summary.llm_cached:
@@ -141,4 +142,6 @@ def _closing_words(summary: "BuildSummary", shared: Shared) -> str:
         steps["see what an agent sees"] = f"{program} view {task} task-view"
         steps["grade the oracle's answer"] = f"{program} grade {task} {task}/solution"
         steps["see how it was decided"] = f"{program} explain {task}"
+    if summary.episodes:
+        steps["play an episode"] = f"{program} serve {shlex.quote(path)}"
     return "\n".join([*lines, "\nNext:", *(f"  {why:<27}{command}" for why, command in steps.items())])

@@ -9,7 +9,14 @@ import jinja2
 from orca_pipeline.publishing.audit.baselines import measure_baselines
 from orca_pipeline.publishing.audit.folders import read_contents
 from orca_pipeline.publishing.audit.report import CHECKS, AuditReport, Baselines
-from orca_pipeline.publishing.audit.text import ANSWER_COLUMNS, answer_rows, describe_control
+from orca_pipeline.publishing.audit.text import (
+    ANSWER_COLUMNS,
+    TRIAGE_COLUMNS,
+    answer_rows,
+    describe_control,
+    triage_rows,
+)
+from orca_pipeline.publishing.audit.triage import triage_baselines
 from orca_pipeline.publishing.publication_writer import Dataset
 from orca_pipeline.publishing.revision import Revision
 from orca_pipeline.tasks.environment import packaged
@@ -33,6 +40,7 @@ def write_cards(
         inputs = [each for each in revision.manifest.inputs if kind.split is None or kind.split in each.splits]
         held = [data for each in inputs for split, data in each.splits.items() if split == kind.split]
         baselines = audit.baselines if kind.is_secret else of_public_tasks
+        lazy = None if kind.split else triage_baselines(revision, public_only=not kind.is_secret)
         cards[kind.folder] = template.render(
             kind=kind,
             package=dataset.config.dataset,
@@ -48,6 +56,8 @@ def write_cards(
             baselines=baselines,
             answer_columns=ANSWER_COLUMNS,
             answer_rows=answer_rows(baselines),
+            triage_columns=TRIAGE_COLUMNS,
+            triage_rows=triage_rows(lazy),
             control=describe_control(baselines.control),
         )
     return cards

@@ -2,23 +2,29 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
 from typing import Any, get_args
 
 from orca_pipeline.curation.evidence import Evidence
 from orca_pipeline.curation.rubric import render_rubric
 from orca_pipeline.identity import file_name
 from orca_pipeline.periods import Period
-from orca_pipeline.publishing.manifest import RECORDS_FILE, Counts, Input, SplitData, TaskRecord
+from orca_pipeline.publishing.manifest import RECORDS_FILE, TRIAGE_FILE, Counts, Input, SplitData, TaskRecord
 from orca_pipeline.publishing.sheets import rejected_sheet, tasks_sheet
 from orca_pipeline.recording.recording import Recording
 from orca_pipeline.tasks import environment, harbor
+from orca_pipeline.tasks.episodes.episode import EPISODES_FOLDER, Episode
 from orca_pipeline.tasks.layout import TELEMETRY_FOLDER
 from orca_pipeline.tasks.rca.key import to_json
 from orca_pipeline.tasks.rca.task import DIFFICULTIES, Rejection, Split, Task
 from orca_pipeline.tasks.rca.writer import HIDDEN, package_name
+from orca_pipeline.tasks.triage.writer import INDEX_FILE, TRIAGE_DATASETS, TriageIndex, WrittenTriageTask
 from orca_pipeline.telemetry.store import Telemetry
 
 DATASETS = ("public", "private", HIDDEN)
+"""The folders of RCA tasks."""
+ALL_DATASETS = (*DATASETS, *TRIAGE_DATASETS.values())
 
 _DATASET_NAMES = {"public": "rca", "private": "rca-private", HIDDEN: "rca-hidden"}
 _DATASET_CONTENTS = {
@@ -46,6 +52,13 @@ class Part:
     """Stage keys and digests, as plain JSON. They are recorded, but the revision's id does not depend on them."""
     source: Mapping[str, str] = field(default_factory=dict)
     """The source that agents are given, by path. `telemetry_digest` covers it too."""
+    triage: Path | None = None
+    """The folder that `write_triage_tasks` filled."""
+    episodes: Sequence[Episode] = ()
+
+    @cached_property
+    def triage_tasks(self) -> tuple[WrittenTriageTask, ...]:
+        return TriageIndex.load(self.triage / INDEX_FILE).tasks if self.triage else ()
 
 
 def describe_inputs(parts: Sequence[Part]) -> tuple[Input, ...]:
@@ -76,6 +89,11 @@ def small_files(
         RECORDS_FILE: "".join(record.model_dump_json() + "\n" for record in records).encode(),
     }
     files |= {f"{dataset}/dataset.toml": _dataset(dataset, inputs, records, org) for dataset in DATASETS}
+    files |= _triage_lists(parts, inputs, org)
+    episodes = sorted((episode for part in parts for episode in part.episodes), key=lambda episode: episode.id)
+    for split in get_args(Split):
+        lines = (episode.model_dump_json() + "\n" for episode in episodes if episode.split == split)
+        files[f"{EPISODES_FOLDER}/{split}.jsonl"] = "".join(lines).encode()
     for part, described in zip(parts, inputs, strict=True):
         for name in ("recording.json", "events.json", "system.json"):
             files[f"{described.path}/{name}"] = (part.recording.folder / name).read_bytes()
@@ -99,6 +117,8 @@ def count(parts: Sequence[Part]) -> Counts:
         flags=len({cause.fault for task in tasks for cause in task.causes}),
         by_split={split: sum(task.split == split for task in tasks) for split in get_args(Split)},
         by_difficulty={tier: sum(task.difficulty == tier for task in tasks) for tier in DIFFICULTIES},
+        triage_tasks=sum(len(part.triage_tasks) for part in parts),
+        episodes=sum(len(part.episodes) for part in parts),
     )
 
 
@@ -128,10 +148,24 @@ def _dataset(dataset: str, inputs: Sequence[Input], records: Sequence[TaskRecord
         digests = {package_name(org, task.name, hidden=True): task.hidden_digest for task in written}
     else:
         digests = {package_name(org, task.name): task.digest for task in written if task.split == dataset}
-    sources = " and ".join(sorted({"simulated" if each.source == "simulated" else "recorded" for each in inputs}))
-    package = harbor.Package(
-        name=f"{org}/{_DATASET_NAMES[dataset]}",
-        description=f"Root cause analysis on {sources or 'no'} telemetry. {_DATASET_CONTENTS[dataset]}",
-    )
-    tasks = tuple(harbor.TaskRef(name=name, digest=digest) for name, digest in digests.items() if digest)
-    return harbor.to_toml(harbor.DatasetConfig(dataset=package, tasks=tasks))
+    description = f"Root cause analysis on {_sources(inputs)} telemetry. {_DATASET_CONTENTS[dataset]}"
+    return _dataset_file(f"{org}/{_DATASET_NAMES[dataset]}", description, digests)
+
+
+def _triage_lists(parts: Sequence[Part], inputs: Sequence[Input], org: str) -> dict[str, bytes]:
+    written = sorted((task for part in parts for task in part.triage_tasks), key=lambda task: task.name)
+    files = {TRIAGE_FILE: TriageIndex(org=org, tasks=tuple(written)).model_dump_json(indent=2).encode() + b"\n"}
+    for split, folder in TRIAGE_DATASETS.items():
+        description = f"Alert triage on {_sources(inputs)} telemetry. {_DATASET_CONTENTS[split]}"
+        digests = {package_name(org, task.name): task.digest for task in written if task.split == split}
+        files[f"{folder}/dataset.toml"] = _dataset_file(f"{org}/{folder}", description, digests)
+    return files
+
+
+def _sources(inputs: Sequence[Input]) -> str:
+    return " and ".join(sorted({"simulated" if each.source == "simulated" else "recorded" for each in inputs})) or "no"
+
+
+def _dataset_file(name: str, description: str, digests: Mapping[str, str | None]) -> bytes:
+    tasks = tuple(harbor.TaskRef(name=package, digest=digest) for package, digest in digests.items() if digest)
+    return harbor.to_toml(harbor.DatasetConfig(dataset=harbor.Package(name=name, description=description), tasks=tasks))

@@ -39,7 +39,7 @@ class Diff(Stored):
     changed: tuple[TaskChange, ...]
     unchanged: int
     files: dict[str, Change]
-    """Outside the task folders. A split's telemetry counts as one."""
+    """Outside the RCA tasks' folders. A split's telemetry counts as one, and so does a triage task."""
     stages_with_other_code: tuple[str, ...]
     """Other code is given as a task's cause only where no input accounts for the change."""
 
@@ -111,7 +111,8 @@ def _describe(
 
 def _other_files(revision: Revision) -> dict[str, str]:
     manifest = revision.manifest
-    return manifest.digests | {data.path: data.id for each in manifest.inputs for data in each.splits.values()}
+    telemetry = {data.path: data.id for each in manifest.inputs for data in each.splits.values()}
+    return manifest.digests | telemetry | {task.path: task.digest for task in revision.triage_tasks}
 
 
 def _compare(old: Mapping[str, object], new: Mapping[str, object]) -> dict[str, Change]:

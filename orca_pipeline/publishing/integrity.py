@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 
 from orca_pipeline.identity import file_digest
-from orca_pipeline.publishing.contents import DATASETS
+from orca_pipeline.publishing.contents import ALL_DATASETS
 from orca_pipeline.publishing.manifest import MANIFEST_FILE
 from orca_pipeline.publishing.revision import Revision
 
@@ -29,5 +29,5 @@ def _files_outside_tasks(revision: Revision) -> Iterator[str]:
     for parent, folders, names in os.walk(revision.path):
         prefix = f"{parent}/".removeprefix(f"{revision.path}/")
         yield from (prefix + name for name in names)
-        if prefix in (f"{dataset}/tasks/" for dataset in DATASETS):
+        if prefix in (f"{dataset}/tasks/" for dataset in ALL_DATASETS):
             folders.clear()

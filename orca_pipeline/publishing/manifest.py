@@ -11,6 +11,7 @@ from orca_pipeline.telemetry.schema import TableName
 
 MANIFEST_FILE = "manifest.json"
 RECORDS_FILE = "tasks.jsonl"
+TRIAGE_FILE = "triage.json"
 
 
 class SplitData(Model):
@@ -51,6 +52,9 @@ class Counts(Model):
     """The faults that some task asks for."""
     by_split: dict[Split, int]
     by_difficulty: dict[Difficulty, int]
+    triage_tasks: int
+    episodes: int
+    """The other counts are of RCA tasks alone."""
 
 
 class Manifest(Stored):

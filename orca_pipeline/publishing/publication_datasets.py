@@ -21,8 +21,10 @@ DATASET_KINDS = {
     kind.folder: kind
     for kind in (
         DatasetKind("private", "private", has_answers=True, is_secret=True),
+        DatasetKind("triage-private", None, has_answers=True, is_secret=True),
         DatasetKind("hidden", "private", has_answers=False),
         DatasetKind("public", "public", has_answers=True),
+        DatasetKind("triage", None, has_answers=True),
     )
 }
 """In the order of upload."""
@@ -34,5 +36,5 @@ def check_may_be_public(folders: Collection[str]) -> None:
         if folder not in DATASET_KINDS:
             raise InputError(f"{folder!r} is no dataset; choose from {', '.join(allowed)}", place="publish.public")
         if DATASET_KINDS[folder].is_secret:
-            cause = f"{folder!r} holds the private answers, so it is never made public; 'hidden' is it without them"
+            cause = f"{folder!r} holds the private answers, so it is never made public; 'hidden' has none"
             raise InputError(cause, place="publish.public")

@@ -9,7 +9,7 @@ from orca_pipeline.documents import Model, validate
 from orca_pipeline.identity import digest
 
 # The salt is part of their keys, and a revision never holds it.
-_SALTED = ("task_specs", "harbor_tasks")
+_SALTED = ("task_specs", "harbor_tasks", "triage_tasks", "rl_episodes")
 _ORDER = ("incident_run", "telemetry", "signals", "metric_families", "rubrics", "questions", "task_specs", "answers")
 
 

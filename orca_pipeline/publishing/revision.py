@@ -16,8 +16,8 @@ from pydantic import ValidationError
 from orca_pipeline.documents import FORMAT_VERSION
 from orca_pipeline.errors import InputError, RunError
 from orca_pipeline.identity import digest, file_digest
-from orca_pipeline.publishing.contents import DATASETS, Part, count, describe_inputs, small_files
-from orca_pipeline.publishing.manifest import MANIFEST_FILE, RECORDS_FILE, Manifest, TaskRecord
+from orca_pipeline.publishing.contents import ALL_DATASETS, Part, count, describe_inputs, small_files
+from orca_pipeline.publishing.manifest import MANIFEST_FILE, RECORDS_FILE, TRIAGE_FILE, Manifest, TaskRecord
 from orca_pipeline.publishing.split_data import write_split_data
 from orca_pipeline.publishing.tags import read_tags
 from orca_pipeline.tasks import harbor
@@ -25,6 +25,7 @@ from orca_pipeline.tasks.environment import data_period
 from orca_pipeline.tasks.harbor import DEFAULT_ORG
 from orca_pipeline.tasks.layout import TELEMETRY_FOLDER
 from orca_pipeline.tasks.rca.writer import HIDDEN, INDEX_FILE, TaskIndex
+from orca_pipeline.tasks.triage.writer import TriageIndex, WrittenTriageTask
 
 __all__ = ["Part", "Revision", "find_revision", "find_task", "stored_revisions", "write_revision"]
 
@@ -57,6 +58,10 @@ class Revision:
         except ValidationError as error:
             raise InputError(f"the file is damaged ({error.errors()[0]['msg']})", file=file) from error
 
+    @cached_property
+    def triage_tasks(self) -> tuple[WrittenTriageTask, ...]:
+        return TriageIndex.load(self.path / TRIAGE_FILE).tasks
+
 
 def write_revision(parts: Sequence[tuple[Part, Path]], revisions: Path, *, org: str = DEFAULT_ORG) -> Revision:
     """Makes `revisions/<id>`, or finds it there. Each part comes with the folder that `write_tasks` filled for it."""
@@ -77,11 +82,13 @@ def write_revision(parts: Sequence[tuple[Part, Path]], revisions: Path, *, org: 
 
     unfinished = revisions / f".{revision_id}.{uuid.uuid4().hex}"
     try:
-        for folder in ("rubrics", "evidence", *(f"{dataset}/tasks" for dataset in DATASETS)):
+        for folder in ("rubrics", "evidence", *(f"{dataset}/tasks" for dataset in ALL_DATASETS)):
             (unfinished / folder).mkdir(parents=True)
         harbor.write_files(files, unfinished)
         for (part, source), described, group in zip(parts, inputs, records, strict=True):
             _copy_tasks(group, source, unfinished)
+            for task in part.triage_tasks:
+                _copy_task(task.path, task.digest, part.triage or source, unfinished)
             for split, data in described.splits.items():
                 if not (unfinished / data.path).exists():  # two recordings can have the same telemetry
                     write_split_data(
@@ -136,15 +143,19 @@ def _records(part: Part, folder: Path, org: str) -> list[TaskRecord]:
 
 
 def _copy_tasks(records: Sequence[TaskRecord], source: Path, revision: Path) -> None:
-    """Copies and never links, so that an edit to one revision reaches neither another nor the stage cache."""
     # In order of name, so that the files' times say nothing about the hidden tasks.
     for task in sorted((record.written for record in records), key=lambda task: task.name):
-        for path, expected in ((task.path, task.digest), (task.hidden_path, task.hidden_digest)):
-            if expected:
-                files = harbor.read_files(source / path)
-                if harbor.task_digest(files) != expected:
-                    raise RunError(f"{source / path} has changed since it was written; delete {source} and build again")
-                harbor.write_files(files, revision / path)
+        _copy_task(task.path, task.digest, source, revision)
+        if task.hidden_digest:
+            _copy_task(task.hidden_path, task.hidden_digest, source, revision)
+
+
+def _copy_task(path: str, expected: str, source: Path, revision: Path) -> None:
+    """Copies and never links, so that an edit to one revision reaches neither another nor the stage cache."""
+    files = harbor.read_files(source / path)
+    if harbor.task_digest(files) != expected:
+        raise RunError(f"{source / path} has changed since it was written; delete {source} and build again")
+    harbor.write_files(files, revision / path)
 
 
 def find_revision(ref: str | Path, data: Path) -> Revision:
@@ -184,6 +195,9 @@ def find_task(ref: str | Path, data: Path) -> Path:
                 by_digest.setdefault(task.digest, revision.path / task.path)
             elif task.hidden_digest and name in (f"{task.name}-{HIDDEN}", task.hidden_path):
                 by_digest.setdefault(task.hidden_digest, revision.path / task.hidden_path)
+        for scenario in revision.triage_tasks:
+            if str(ref).removeprefix(f"{revision.manifest.org}/") in (scenario.name, scenario.id, scenario.path):
+                by_digest.setdefault(scenario.digest, revision.path / scenario.path)
     if not by_digest:
         raise InputError(f"neither a folder nor a task of a revision in {data / 'revisions'}", file=ref)
     if len(by_digest) > 1:

@@ -4,10 +4,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from orca_pipeline.publishing.audit.report import AuditReport, CheckName
-from orca_pipeline.stages import tasks
 from orca_pipeline.stages.cache import Result, Stage, Step
 from orca_pipeline.stages.flags import RESULT_FILE
 from orca_pipeline.stages.pipeline import Pipeline
+from orca_pipeline.stages.revision import open_revision
 
 AUDIT = Stage("audit", __name__, ("publishing.audit",))
 
@@ -18,7 +18,7 @@ def audit(pipeline: Pipeline, revision: Step) -> Step:
     def work(out: Path) -> None:
         from orca_pipeline.publishing.audit.run import audit_revision
 
-        written = tasks.open_revision(pipeline, revision.require())
+        written = open_revision(pipeline, revision.require())
         audit_revision(written, working=pipeline.progress.working).save(out / RESULT_FILE)
 
     # A failure is never reused, or the next build would find nothing to do, and succeed.

@@ -10,17 +10,18 @@ from orca_pipeline.identity import digest
 from orca_pipeline.publishing.manifest import MANIFEST_FILE
 from orca_pipeline.publishing.receipts import StageRun, stage_runs
 from orca_pipeline.publishing.revision import Revision
-from orca_pipeline.stages import flags, recordings, tasks
+from orca_pipeline.stages import episodes, flags, recordings, tasks, triage
 from orca_pipeline.stages.cache import MissingResultError, Result, Step
 from orca_pipeline.stages.data_folder import DataFolder
 from orca_pipeline.stages.pipeline import Pipeline, Progress, settings_after_last_build
+from orca_pipeline.stages.revision import BY_RECORDING, DATASET_REVISION, RevisionPointer, dataset_revision
 
 _WITH_RECEIPTS = {
     stage.name
     for stage in (
         *(recordings.TELEMETRY, recordings.SIGNALS),
         *(flags.METRIC_FAMILIES, flags.RUBRICS, flags.QUESTIONS),
-        *(tasks.TASK_SPECS, tasks.ANSWERS, tasks.HARBOR_TASKS),
+        *(tasks.TASK_SPECS, tasks.ANSWERS, tasks.HARBOR_TASKS, triage.TRIAGE_TASKS, episodes.RL_EPISODES),
     )
 }
 _SEARCHES = {stage.name for stage in flags.SEARCHES}
@@ -39,24 +40,23 @@ def entries_of_last_build(data: DataFolder) -> set[Path]:
 
 
 def _declarations(pipeline: Pipeline) -> Iterator[Callable[[], Step]]:
-    by_recording = (recordings.telemetry, recordings.signals, tasks.task_specs, tasks.answers, tasks.harbor_tasks)
     for name in pipeline.recordings:
-        yield from (partial(declare, pipeline, name) for declare in by_recording)
+        yield from (partial(declare, pipeline, name) for declare in BY_RECORDING)
         with suppress(MissingResultError):
             for case in flags.cases_in(pipeline, name):
                 yield from (partial(flags.search, stage, pipeline, case) for stage in flags.SEARCHES)
                 yield partial(flags.metric_families, pipeline, name, case.flag)
                 yield from (partial(declare, pipeline, case) for declare in (flags.rubric, flags.questions))
-    yield partial(tasks.dataset_revision, pipeline)
+    yield partial(dataset_revision, pipeline)
 
 
 def revision_pointers(results: Sequence[Result]) -> dict[Path, str]:
     """The id that each result of `dataset_revision` names, by entry, the one used last at the end."""
     pointers = {}
-    own = (result for result in results if result.receipt.stage == tasks.DATASET_REVISION.name)
+    own = (result for result in results if result.receipt.stage == DATASET_REVISION.name)
     for result in sorted(own, key=lambda result: result.entry.stat().st_mtime_ns):
         with suppress(InputError):
-            pointers[result.entry] = tasks.RevisionPointer.load(result.folder / flags.RESULT_FILE).id
+            pointers[result.entry] = RevisionPointer.load(result.folder / flags.RESULT_FILE).id
     return pointers
 
 
@@ -90,7 +90,7 @@ def unneeded_entries(
             return (stage, result.digest, inputs.get("signals"), inputs.get("incident")) in searched
         if stage == recordings.SNAPSHOT_TARBALL.name:
             return inputs.get(recordings.INCIDENT_RUN.name) in kept_recordings
-        if stage == tasks.DATASET_REVISION.name:
+        if stage == DATASET_REVISION.name:
             return pointers.get(result.entry) in ids
         # Any other, such as the audit, stays unless it was made from a revision that goes.
         return gone.isdisjoint(inputs.values())

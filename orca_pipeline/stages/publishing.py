@@ -19,9 +19,9 @@ from orca_pipeline.publishing.publication_writer import (
     write_publication,
 )
 from orca_pipeline.publishing.revision import Revision, find_revision
-from orca_pipeline.stages import tasks
 from orca_pipeline.stages.cache import Stage
 from orca_pipeline.stages.pipeline import Pipeline
+from orca_pipeline.stages.revision import dataset_revision, open_revision
 
 if TYPE_CHECKING:
     from orca_pipeline.publishing.images.build import ImageSet
@@ -73,7 +73,7 @@ class Publishing:
         """With no `revision`, the one that the settings give."""
         if revision:
             return cls(pipeline, find_revision(revision, pipeline.data.root), allow_leaks, upload)
-        current = tasks.open_revision(pipeline, tasks.dataset_revision(pipeline).require())
+        current = open_revision(pipeline, dataset_revision(pipeline).require())
         return cls(pipeline, current, allow_leaks, upload)
 
     @property
@@ -190,7 +190,7 @@ class Publishing:
     def _summary(self, path: Path, images: dict[str, str]) -> PublishSummary:
         public = self.pipeline.settings.publish.public
         packages = {dataset.kind.folder: dataset.package for dataset in self.datasets}
-        warnings = [*self.audit.baselines.warnings]
+        warnings = self.audit.warnings
         if self._public_baselines != self.audit.baselines:
             warnings += [f"the cards say of the public split: {said}" for said in self._public_baselines.warnings]
         warnings += [

@@ -4,16 +4,16 @@ from dataclasses import replace
 from pathlib import Path
 
 from orca_pipeline.review.writer import Review, review_folder, reviews_folder, write_review
-from orca_pipeline.stages import tasks
 from orca_pipeline.stages.cache import Result, Stage, Step
 from orca_pipeline.stages.flags import RESULT_FILE
 from orca_pipeline.stages.pipeline import Pipeline
+from orca_pipeline.stages.revision import dataset_revision, open_revision
 
 REVIEW_PAGES = Stage("review_pages", __name__, ("review.writer",))
 
 
 def review_pages(pipeline: Pipeline) -> Step:
-    revision = tasks.open_revision(pipeline, tasks.dataset_revision(pipeline).require())
+    revision = open_revision(pipeline, dataset_revision(pipeline).require())
     folder = review_folder(pipeline.data.root, revision)
 
     def work(out: Path) -> None:

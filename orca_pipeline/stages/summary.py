@@ -7,6 +7,7 @@ from orca_pipeline.stages import tasks
 from orca_pipeline.stages.exclusions import excluded_cases
 from orca_pipeline.stages.flags import all_cases
 from orca_pipeline.stages.pipeline import Pipeline
+from orca_pipeline.stages.revision import dataset_revision, open_revision
 from orca_pipeline.telemetry.schema import TABLES, TableName
 
 
@@ -29,6 +30,8 @@ class BuildSummary(Model):
     controls: int
     flags: int
     """The flags that some task asks for."""
+    triage_tasks: int
+    episodes: int
     first_task: str | None
     """A task's folder, relative to the revision."""
     computed: list[str]
@@ -44,7 +47,7 @@ class BuildSummary(Model):
 
 
 def summarize(pipeline: Pipeline, computed: list[str], seconds: dict[str, float]) -> BuildSummary:
-    revision = tasks.open_revision(pipeline, tasks.dataset_revision(pipeline).require())
+    revision = open_revision(pipeline, dataset_revision(pipeline).require())
     inputs, counts = revision.manifest.inputs, revision.manifest.counts
     excluded, usage = excluded_cases(pipeline), pipeline.models.usage
     wanted = {case.label for case in all_cases(pipeline) if case not in excluded}
@@ -67,6 +70,8 @@ def summarize(pipeline: Pipeline, computed: list[str], seconds: dict[str, float]
         tasks=counts.tasks,
         controls=counts.controls,
         flags=counts.flags,
+        triage_tasks=counts.triage_tasks,
+        episodes=counts.episodes,
         first_task=next((record.written.path for record in revision.records if not record.task.is_control), None),
         computed=computed,
         llm_calls=usage.calls,

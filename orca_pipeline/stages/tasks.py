@@ -1,21 +1,17 @@
-"""The stages from curated incidents to a revision. All but the last work one recording at a time."""
+"""The stages from curated incidents to written RCA tasks, one recording at a time."""
 
 from dataclasses import replace
 from pathlib import Path
 
 from orca_pipeline.curation.evidence import Evidence
-from orca_pipeline.documents import Stored
 from orca_pipeline.errors import InputError
 from orca_pipeline.identity import digest
-from orca_pipeline.publishing.manifest import MANIFEST_FILE
-from orca_pipeline.publishing.revision import Part, Revision, write_revision
 from orca_pipeline.stages import flags, recordings
 from orca_pipeline.stages.cache import Result, Stage, Step
 from orca_pipeline.stages.exclusions import excluded_cases
 from orca_pipeline.stages.flags import RESULT_FILE, cases_in
-from orca_pipeline.stages.gates import grade_stock_answers
 from orca_pipeline.stages.pipeline import Pipeline, looked_up_once
-from orca_pipeline.stages.recordings import open_recording, open_signals, open_telemetry, recorded
+from orca_pipeline.stages.recordings import open_recording, open_signals, recorded
 from orca_pipeline.tasks.rca.answers import Answers, decide_answers
 from orca_pipeline.tasks.rca.matrix import load_matrix
 from orca_pipeline.tasks.rca.model_answers import decide_answers_by_model
@@ -30,36 +26,34 @@ ANSWERS = Stage("answers", __name__, ("tasks.rca.answers",))
 # Some modules are copied into tasks and not imported.
 _SHIPPED = ("grading", "tasks.grafana", "tasks.sql_command", "telemetry.cut")
 HARBOR_TASKS = Stage("harbor_tasks", __name__, ("tasks.rca.writer", "tasks.rca.splits", *_SHIPPED))
-DATASET_REVISION = Stage("dataset_revision", __name__, ("publishing.revision", "tasks.rca.splits", "stages.gates"))
-
-
-class RevisionPointer(Stored):
-    """The cached result of `dataset_revision`. The revision itself lies outside the cache."""
-
-    id: str
 
 
 @looked_up_once
-def _rubrics(pipeline: Pipeline, name: str) -> dict[str, Result]:
+def rubrics_of(pipeline: Pipeline, name: str) -> dict[str, Result]:
     return {case.incident.id: flags.rubric(pipeline, case).require() for case in cases_in(pipeline, name)}
 
 
-def _digest_of(results: dict[str, Result]) -> str:
+def digest_of(results: dict[str, Result]) -> str:
     return digest({incident: result.digest for incident, result in results.items()})
 
 
-def _evidence(rubrics: dict[str, Result]) -> dict[str, Evidence]:
+def evidence_in(rubrics: dict[str, Result]) -> dict[str, Evidence]:
     return {incident: flags.read_evidence(result) for incident, result in rubrics.items()}
 
 
-def _telemetry_digest(pipeline: Pipeline, name: str) -> str:
+def excluded_in(pipeline: Pipeline, name: str) -> list[str]:
+    return sorted(case.incident.id for case in excluded_cases(pipeline) if case.recording == name)
+
+
+def data_digest(pipeline: Pipeline, name: str) -> str:
+    """Of all that the recording's data images hold."""
     is_raw = pipeline.settings.leaks == "keep"
     telemetry = (recorded(pipeline, name) if is_raw else recordings.telemetry(pipeline, name).require()).digest
-    return digest(telemetry, source) if (source := _source_for_agents(pipeline, name)) else telemetry
+    return digest(telemetry, source) if (source := source_for_agents(pipeline, name)) else telemetry
 
 
 @looked_up_once
-def _source_for_agents(pipeline: Pipeline, name: str) -> dict[str, str]:
+def source_for_agents(pipeline: Pipeline, name: str) -> dict[str, str]:
     variant, folder = pipeline.settings.variant, pipeline.settings.source_code
     if variant == "telemetry":
         return {}
@@ -74,9 +68,9 @@ def _source_for_agents(pipeline: Pipeline, name: str) -> dict[str, str]:
 @looked_up_once
 def task_specs(pipeline: Pipeline, name: str) -> Step:
     measured = recordings.signal_digests(pipeline, name)
-    rubrics = _rubrics(pipeline, name)
+    rubrics = rubrics_of(pipeline, name)
     questions = {case.incident.id: flags.questions(pipeline, case).require() for case in cases_in(pipeline, name)}
-    excluded = sorted(case.incident.id for case in excluded_cases(pipeline) if case.recording == name)
+    excluded = excluded_in(pipeline, name)
     matrix, salt = load_matrix(pipeline.settings.tasks), pipeline.data.salt()
 
     def work(out: Path) -> None:
@@ -85,7 +79,7 @@ def task_specs(pipeline: Pipeline, name: str) -> Step:
         plan_specs(
             name,
             open_recording(pipeline, name),
-            _evidence(rubrics),
+            evidence_in(rubrics),
             {incident: Questions.load(result.folder / RESULT_FILE) for incident, result in questions.items()},
             matrix,
             excluded=excluded,
@@ -95,8 +89,8 @@ def task_specs(pipeline: Pipeline, name: str) -> Step:
 
     inputs = measured | {
         "recording": name,
-        "rubrics": _digest_of(rubrics),
-        "questions": _digest_of(questions),
+        "rubrics": digest_of(rubrics),
+        "questions": digest_of(questions),
         "task matrix": digest(matrix),
         "excluded": digest(excluded),
     }
@@ -108,16 +102,16 @@ def read_specs(result: Result) -> Specs:
 
 
 def answers(pipeline: Pipeline, name: str) -> Step:
-    specs, rubrics = task_specs(pipeline, name).require(), _rubrics(pipeline, name)
+    specs, rubrics = task_specs(pipeline, name).require(), rubrics_of(pipeline, name)
     model = pipeline.model_for(ANSWERS, "tasks.rca.model_answers")
 
     def work(out: Path) -> None:
-        given = (read_specs(specs), open_recording(pipeline, name), _evidence(rubrics))
+        given = (read_specs(specs), open_recording(pipeline, name), evidence_in(rubrics))
         (decide_answers_by_model(*given, model.client) if model else decide_answers(*given)).save(out / RESULT_FILE)
 
     inputs = {
         "incident_run": recorded(pipeline, name).digest,
-        "rubrics": _digest_of(rubrics),
+        "rubrics": digest_of(rubrics),
         "task_specs": specs.digest,
     }
     return pipeline.step(ANSWERS, None, inputs | (model.inputs if model else {}), work)
@@ -128,8 +122,8 @@ def read_answers(result: Result) -> Answers:
 
 
 def harbor_tasks(pipeline: Pipeline, name: str) -> Step:
-    decided, rubrics = answers(pipeline, name).require(), _rubrics(pipeline, name)
-    telemetry, salt, org = _telemetry_digest(pipeline, name), pipeline.data.salt(), pipeline.settings.org
+    decided, rubrics = answers(pipeline, name).require(), rubrics_of(pipeline, name)
+    telemetry, salt, org = data_digest(pipeline, name), pipeline.data.salt(), pipeline.settings.org
     judge = pipeline.settings.models.resolved().for_stage("judge") if pipeline.settings.verifier_judge else None
     if pipeline.settings.verifier_judge and judge is None:
         raise InputError("needs a model: set `judge` under [models]", place="verifier_judge")
@@ -140,7 +134,7 @@ def harbor_tasks(pipeline: Pipeline, name: str) -> Step:
         write_tasks(
             tasks,
             recording,
-            _evidence(rubrics),
+            evidence_in(rubrics),
             telemetry,
             splits,
             out,
@@ -154,7 +148,7 @@ def harbor_tasks(pipeline: Pipeline, name: str) -> Step:
     inputs = {
         "incident_run": recorded(pipeline, name).digest,
         "telemetry": telemetry,
-        "rubrics": _digest_of(rubrics),
+        "rubrics": digest_of(rubrics),
         "answers": decided.digest,
         "org": org,
         **({"judge": digest(judge)} if judge else {}),
@@ -162,63 +156,3 @@ def harbor_tasks(pipeline: Pipeline, name: str) -> Step:
         "environment": pipeline.settings.environment,
     }
     return replace(pipeline.step(HARBOR_TASKS, None, inputs, work), secret=salt)
-
-
-def dataset_revision(pipeline: Pipeline) -> Step:
-    written = {name: harbor_tasks(pipeline, name).require() for name in pipeline.recordings}
-
-    def part(name: str) -> Part:
-        recording, decided = open_recording(pipeline, name), read_answers(answers(pipeline, name).require())
-        return Part(
-            name=name,
-            recording=recording,
-            telemetry=open_telemetry(pipeline, name),
-            telemetry_digest=_telemetry_digest(pipeline, name),
-            evidence=_evidence(_rubrics(pipeline, name)),
-            tasks=decided.tasks,
-            rejected=decided.rejected,
-            splits=split_periods(recording),
-            provenance=_provenance(pipeline, name),
-            source=_source_for_agents(pipeline, name),
-        )
-
-    def work(out: Path) -> None:
-        # A failed check stops only its own run, and this stage can be materialized alone.
-        for name, result in written.items():
-            recordings.require_no_leak(pipeline, name)
-            grade_stock_answers(result.folder).require_passed()
-        parts = [(part(name), result.folder) for name, result in written.items()]
-        revision = write_revision(parts, pipeline.data.revisions, org=pipeline.settings.org)
-        RevisionPointer(id=revision.id).save(out / RESULT_FILE)
-
-    # A recording with no task has the same empty output whatever its evidence, so the inputs count too.
-    inputs = {name: digest(result.digest, result.receipt.inputs) for name, result in written.items()}
-    return replace(
-        pipeline.step(DATASET_REVISION, None, inputs, work),
-        is_usable=lambda result: (_revision_folder(pipeline, result) / MANIFEST_FILE).is_file(),
-    )
-
-
-def _provenance(pipeline: Pipeline, name: str) -> dict[str, object]:
-    def receipt(step: Step) -> dict[str, object]:
-        return step.require().receipt.model_dump(exclude={"format_version", "stage"})
-
-    by_recording = (recordings.telemetry, recordings.signals, task_specs, answers, harbor_tasks)
-    steps = [declare(pipeline, name) for declare in by_recording]
-    cases = cases_in(pipeline, name)
-    flag_of = {case.incident.fault: case.flag for case in cases}
-    return {
-        "incident_run": recorded(pipeline, name).receipt.model_dump(exclude={"format_version", "stage"}),
-        **{step.stage.name: receipt(step) for step in steps},
-        "metric_families": {fault: receipt(flags.metric_families(pipeline, name, f)) for fault, f in flag_of.items()},
-        "rubrics": {case.incident.id: receipt(flags.rubric(pipeline, case)) for case in cases},
-        "questions": {case.incident.id: receipt(flags.questions(pipeline, case)) for case in cases},
-    }
-
-
-def _revision_folder(pipeline: Pipeline, result: Result) -> Path:
-    return pipeline.data.revisions / RevisionPointer.load(result.folder / RESULT_FILE).id
-
-
-def open_revision(pipeline: Pipeline, result: Result) -> Revision:
-    return Revision.open(_revision_folder(pipeline, result))

@@ -5,16 +5,18 @@ from collections import Counter
 from collections.abc import Iterator
 
 from orca_pipeline.documents import FORMAT_VERSION
+from orca_pipeline.errors import InputError
 from orca_pipeline.identity import digest
 from orca_pipeline.publishing.audit.folders import Contents, Failures, TaskFolder, each
 from orca_pipeline.publishing.audit.report import CheckResult
 from orca_pipeline.publishing.contents import DATASETS
 from orca_pipeline.publishing.integrity import changed_files
-from orca_pipeline.publishing.manifest import MANIFEST_FILE, RECORDS_FILE
+from orca_pipeline.publishing.manifest import MANIFEST_FILE, RECORDS_FILE, TRIAGE_FILE
 from orca_pipeline.publishing.revision import Revision
 from orca_pipeline.tasks import harbor
 from orca_pipeline.tasks.layout import SOURCE_FOLDER, TELEMETRY_FOLDER
 from orca_pipeline.tasks.rca.writer import HIDDEN, package_name
+from orca_pipeline.tasks.triage.writer import TRIAGE_DATASETS
 from orca_pipeline.telemetry.schema import TABLES
 
 _TASK_PARTS = ("task.toml", "instruction.md", "environment", "tests", "solution")
@@ -24,6 +26,8 @@ def check_digests(contents: Contents) -> CheckResult:
     failures = [*changed_files(contents.revision), *_telemetry(contents.revision), *_manifest(contents)]
     for dataset in DATASETS:
         failures += _dataset(contents, dataset)
+    for dataset in TRIAGE_DATASETS.values():
+        failures += _triage_dataset(contents.revision, dataset)
     return CheckResult.of("files_match_digests", len(contents.tasks), failures)
 
 
@@ -77,3 +81,17 @@ def _dataset(contents: Contents, dataset: str) -> Failures:
 
     yield from each((task for task in contents.tasks if task.dataset == dataset), examine)
     yield from ((file, f"it lists {name}, which has no folder") for name in listed)
+
+
+def _triage_dataset(revision: Revision, dataset: str) -> Failures:
+    try:
+        listed = {task.path: task.digest for task in revision.triage_tasks if task.path.startswith(f"{dataset}/")}
+    except InputError:
+        yield TRIAGE_FILE, "it cannot be read"
+        return
+    for folder in sorted((revision.path / dataset / "tasks").glob("*/")):
+        path, files = f"{dataset}/tasks/{folder.name}", harbor.read_files(folder)
+        if harbor.task_digest(files) != listed.pop(path, None):
+            yield path, f"{TRIAGE_FILE} does not list it with this digest"
+        yield from ((path, f"no digest covers {name}") for name in files if name.partition("/")[0] not in _TASK_PARTS)
+    yield from ((TRIAGE_FILE, f"it lists {path}, which has no folder") for path in listed)

@@ -4,11 +4,13 @@ from collections.abc import Iterable
 from typing import Literal
 
 from orca_pipeline.documents import Model, Stored
+from orca_pipeline.tasks.triage.baselines import TriageBaselines
 
 CheckName = Literal[
     "oracle_passes", "missing_file_fails", "no_incident_fails", "blaming_everything_fails", "no_flag_in_view",
     "no_future_in_view", "containers_are_closed", "evidence_holds", "splits_are_apart", "hidden_tells_nothing",
-    "files_match_digests",
+    "triage_oracle_passes", "triage_lazy_answers_fail", "triage_tells_nothing",
+    "episode_oracle_passes", "episode_probes_fail", "episodes_tell_nothing", "files_match_digests",
 ]  # fmt: skip
 
 CHECKS: dict[CheckName, str] = {
@@ -22,6 +24,12 @@ CHECKS: dict[CheckName, str] = {
     "evidence_holds": "Every cause has evidence, whose queries give the stated figures in the task's view.",
     "splits_are_apart": "The splits share no incident, and nothing public reaches private time.",
     "hidden_tells_nothing": "hidden/ holds no answer, and nothing that marks a control.",
+    "triage_oracle_passes": "Every triage task's own solution passes.",
+    "triage_lazy_answers_fail": "Handing in nothing, paging everything and suppressing everything each fail.",
+    "triage_tells_nothing": "No triage agent can read a flag's name, a label, or a time that it should not know.",
+    "episode_oracle_passes": "Every episode's own answer earns 1.",
+    "episode_probes_fail": "Empty, echoed, stuffed, negated and blame-everything answers each average at most 0.1.",
+    "episodes_tell_nothing": "No episode's report names a flag, and no episode reaches outside its split.",
     "files_match_digests": "The files are those that dataset.toml and the manifest list.",
 }
 
@@ -112,3 +120,9 @@ class AuditReport(Stored):
     """Speaks of the checks. The baselines only warn."""
     checks: tuple[CheckResult, ...]
     baselines: Baselines
+    triage_baselines: TriageBaselines | None
+    """None where there is no triage task."""
+
+    @property
+    def warnings(self) -> list[str]:
+        return [*self.baselines.warnings, *(self.triage_baselines.warnings if self.triage_baselines else ())]

@@ -8,10 +8,12 @@ from orca_pipeline.publishing.audit.answers import check_answers
 from orca_pipeline.publishing.audit.baselines import measure_baselines
 from orca_pipeline.publishing.audit.containers import check_containers
 from orca_pipeline.publishing.audit.digests import check_digests
+from orca_pipeline.publishing.audit.episodes import check_episodes
 from orca_pipeline.publishing.audit.evidence import check_evidence
 from orca_pipeline.publishing.audit.folders import read_contents
 from orca_pipeline.publishing.audit.report import CHECKS, AuditReport
 from orca_pipeline.publishing.audit.secrecy import check_hidden, check_splits
+from orca_pipeline.publishing.audit.triage import check_triage, triage_baselines
 from orca_pipeline.publishing.audit.views import StoredData, check_views
 from orca_pipeline.publishing.revision import Revision
 
@@ -27,16 +29,18 @@ def audit_revision(
     with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_AT_ONCE)) as pool:
         # These keep one core busy with Python, while the other scans and queries.
         answers = pool.submit(lambda: [*check_answers(contents), check_hidden(contents), check_digests(contents)])
+        others = pool.submit(lambda: [*check_triage(revision), *check_episodes(revision)])
         working("audit: scanning the telemetry")
         stored = StoredData(contents, pool)
         views = pool.submit(check_views, contents, stored, sample)
         working("audit: running the evidence queries")
         results = [check_evidence(contents, pool), check_splits(contents, stored.scans), check_containers(contents)]
-        by_name = {result.name: result for result in (*results, *answers.result(), *views.result())}
+        by_name = {result.name: result for result in (*results, *answers.result(), *others.result(), *views.result())}
     working("audit: fitting the baselines")
     return AuditReport(
         revision=revision.id,
         passed=all(result.passed for result in by_name.values()),
         checks=tuple(by_name[name] for name in CHECKS),
         baselines=measure_baselines(contents),
+        triage_baselines=triage_baselines(revision),
     )

@@ -1,8 +1,10 @@
 """An audit's report in words."""
 
 from orca_pipeline.publishing.audit.report import AuditReport, Baselines, CheckResult, ControlBaseline
+from orca_pipeline.tasks.triage.baselines import TriageBaselines
 
 ANSWER_COLUMNS = ("tier", "tasks", "solved", "mean reward", "service and kind")
+TRIAGE_COLUMNS = ("rule", "passes", "mean F1")
 _MOST_FAILURES_SHOWN = 5
 
 
@@ -19,7 +21,10 @@ def describe_audit(report: AuditReport) -> str:
     else:
         lines.append("  Too few incident tasks to guess answers.")
     lines.append(f"  {describe_control(baselines.control)}")
-    return "\n".join([*lines, *(f"\nwarning: {warning}" for warning in baselines.warnings)])
+    if rows := triage_rows(report.triage_baselines):
+        lines += ["", "Triage rules that never open the metrics:", ""]
+        lines += ["  {:<44}{:>10}{:>9}".format(*row) for row in (TRIAGE_COLUMNS, *rows)]
+    return "\n".join([*lines, *(f"\nwarning: {warning}" for warning in report.warnings)])
 
 
 def failure_lines(check: CheckResult, most: int = _MOST_FAILURES_SHOWN) -> list[str]:
@@ -41,6 +46,11 @@ def answer_rows(baselines: Baselines) -> list[tuple[str, ...]]:
         )
         for tier, scores in tiers.items()
     ]
+
+
+def triage_rows(baselines: TriageBaselines | None) -> list[tuple[str, ...]]:
+    scores = baselines.policies.items() if baselines else ()
+    return [(rule.replace("_", " "), f"{each.passed} of {each.total}", f"{each.mean_f1:.2f}") for rule, each in scores]
 
 
 def describe_control(control: ControlBaseline | None) -> str:

@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from orca_pipeline.curation.evidence import Checkpoint, bind_window
+from orca_pipeline.publishing.audit.report import CHECKS
 from orca_pipeline.publishing.audit.run import audit_revision
 from orca_pipeline.publishing.revision import Revision
 from orca_pipeline.tasks.environment import View, agent_files
@@ -68,8 +69,10 @@ def plant(file, row, text):
 
 def test_a_sound_revision_passes_every_check(sound):
     report = audit_revision(sound)
-    assert [check.failures for check in report.checks] == [()] * 11
-    assert report.passed and all(check.examined for check in report.checks)
+    assert [check.failures for check in report.checks] == [()] * len(CHECKS)
+    assert report.passed and all(
+        check.examined for check in report.checks if not check.name.startswith(("triage", "episode"))
+    )
 
 
 @pytest.mark.parametrize(
