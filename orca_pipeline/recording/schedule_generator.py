@@ -223,7 +223,9 @@ def _cast(
         if len(flags) == category.faults:
             chance.shuffle(flags)
             # Nothing shows behind a service that cannot be reached, so such a fault starts last.
-            return sorted(flags, key=lambda flag: "unreachable" in catalogue.faults[flag].kinds[:1])
+            flags.sort(key=lambda flag: "unreachable" in catalogue.faults[flag].kinds[:1])
+            # Later still comes a gradual fault, whose climb would pass for the work of a fault that joined it.
+            return flags if category == _DEPLOYMENT else sorted(flags, key=lambda flag: flag in catalogue.courses)
     return []
 
 

@@ -131,8 +131,9 @@ def test_the_command_follows_the_seed_or_else_the_secret(tmp_path, monkeypatch):
 def test_six_days_have_several_gradual_faults_of_each_course_with_time_to_grow():
     faults = packaged_system("otel-demo").faults
     for seed in range(8):
-        gradual = [one for one in generate(seed, days=6).incidents(SHOP) if one.fault in faults]
-        gradual = [one for one in gradual if faults[one.fault].course]
+        incidents = generate(seed, days=6).incidents(SHOP)
+        gradual = [one for one in incidents if one.fault in faults and faults[one.fault].course]
+        assert not any(one.start < other.start < one.end for one in gradual for other in incidents)
         courses = Counter(faults[one.fault].course for one in gradual)
         assert 3 <= courses["slow_burn"] <= 4
         assert 3 <= courses["worsening_flapper"] <= 4
