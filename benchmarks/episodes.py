@@ -25,6 +25,8 @@ from orca_pipeline.tasks.episodes.probes import PROBES, in_words, services_shown
 Player = Callable[[Episode], Answer | str]
 
 LOWEST_READER_MEAN = 0.7
+_METRIC_WORDS: dict[str, Kind] = {"lag": "queue", "queue": "queue", "memory": "memory", "gc": "memory", "cpu": "cpu"}
+_MOST_SPECIFIC_FIRST = ("queue", "memory", "cpu", "unreachable", "errors", "traffic", "latency", "wrong_output")
 _CHANGE = r"([\d,.e+-]+) -> ([\d,.e+-]*\d)"
 
 
@@ -70,9 +72,12 @@ def trouble(line: str) -> Kind | None:
         return now > factor * before and now - before > least
 
     if line.startswith("- metric") and rose(f": {_CHANGE}", 1.4, 0):
-        names: dict[str, Kind] = {"lag": "queue", "memory": "memory", "gc": "memory", "cpu": "cpu"}
-        return next((kind for word, kind in names.items() if word in line), "traffic")
+        return next((kind for word, kind in _METRIC_WORDS.items() if word in line), "traffic")
+    if line.startswith("- log") and rose(f"{_CHANGE} such", 10, 0.3):
+        return "wrong_output"
     if line.startswith("- span"):
+        if "-> 0 calls" in line:
+            return "unreachable"
         if rose(f"{_CHANGE}% failed", 2.5, 1):
             return "errors"
         if rose(f"{_CHANGE} calls", 2.5, 1):
@@ -83,7 +88,7 @@ def trouble(line: str) -> Kind | None:
 
 
 def read(episode: Episode) -> Answer:
-    """From the report's text alone: a troubled service is a cause unless one that it depends on explains it."""
+    """From the report's text alone: a troubled service is a cause unless another one explains it."""
 
     def edges(verb: str) -> dict[str, tuple[str, ...]]:
         found = re.findall(rf"^- (\S+) {verb} (.*)$", episode.report, re.MULTILINE)
@@ -92,22 +97,18 @@ def read(episode: Episode) -> Answer:
     depends_on, clients = edges("depends on"), edges("sends user traffic to")
     blocks = blocks_of(episode.report)
     seen = {service: [kind for line in lines if (kind := trouble(line))] for service, lines in blocks.items()}
-    troubled = {service: kinds[-1] for service, kinds in seen.items() if kinds}
-    flooding = [service for service in clients if troubled.get(service) == "traffic"]
+    troubled = {service: min(kinds, key=_MOST_SPECIFIC_FIRST.index) for service, kinds in seen.items() if kinds}
 
     def explained(service: str) -> bool:
-        if troubled[service] in ("cpu", "memory", "queue") or service in flooding:
-            return False
-        below = reachable(depends_on | clients, service) & troubled.keys()
-        if troubled[service] == "traffic":
-            return bool(flooding)
-        passed_on = any(troubled[service] in seen[other] for other in below)
-        return passed_on or ("queue" in troubled.values() and service not in clients and " calls" in blocks[service][0]
-                             and trouble(blocks[service][0].split(", mean")[0]) == "traffic")  # fmt: skip
+        kind = troubled[service]
+        if kind == "traffic":
+            return service not in clients and any(troubled.get(client) == "traffic" for client in clients)
+        below = (seen[other] for other in reachable(depends_on | clients, service) & troubled.keys())
+        return kind in ("errors", "latency") and any({kind, "unreachable"} & set(kinds) for kinds in below)
 
     causes = [service for service in troubled if not explained(service)]
     if episode.tier != "hard":
-        causes = sorted(causes, key=lambda service: -len(seen[service]))[:1]
+        causes = sorted(causes, key=lambda service: _MOST_SPECIFIC_FIRST.index(troubled[service]))[:1]
     steps = [
         Step(service=service, kind=kind) if service in causes else Step(service=service, action="verify")
         for service, kind in troubled.items()

@@ -15,7 +15,8 @@ _SERVICES_SHOWN: dict[Tier, int] = {"easy": 6, "medium": 6, "hard": 7}
 _MOST_SYMPTOMS: dict[Tier, int] = {"easy": 0, "medium": 3, "hard": 2}
 _FEWEST_BYSTANDERS: dict[Tier, int] = {"easy": 2, "medium": 1, "hard": 1}
 _SLOW = ("slow", "slow_network")
-_DRAFTS = 8
+_LEAP = 5
+_DRAFTS = 6
 _LINES_CONSIDERED = 3
 _BREAKS = b"./:[(\"'=\n"
 _AS_SPACES = bytes.maketrans(_BREAKS, b" " * len(_BREAKS))
@@ -98,7 +99,13 @@ class Scene:
         # The service where the change starts is the one to show.
         for service in sorted(incident.services, key=lambda name: name not in sources):
             if self._showing(service, own, move):
-                self._telling.setdefault(service, []).extend(self._showing(service, items, move))
+                # Where faults overlap, curation may credit a metric to neither. Hiding its leap would mislead.
+                leaps = [
+                    reading
+                    for reading, _ in self._readings[service]
+                    if reading.signal == "metric" and reading.now.level > _LEAP * abs(reading.before.level) > 0
+                ]
+                self._telling.setdefault(service, []).extend([*self._showing(service, items, move), *leaps])
                 services = tuple(dict.fromkeys((service, *incident.services)))
                 return Fault(incident_id=incident.id, services=services, kinds=incident.kinds)
         raise UnfitError("a fault that is on is too faint for a report's figures")
@@ -108,6 +115,11 @@ class Scene:
         items = [item for item in items if item.service == service and (item.change in FALLING) == (move == "fell")]
         cited, sources = set(map(pattern_of, items)), {pattern_of(item) for item in items if item.at_source}
         found = [each for each, moved in self._readings.get(service, ()) if moved == move and each[:3] in cited]
+        # An error's text may be in the span's events or attributes, where curation has already looked.
+        messages = {pattern_of(item): item.message for item in reversed(items) if item.message}
+        found = [
+            each._replace(now=each.now._replace(sample=each.now.sample or messages.get(each[:3], ""))) for each in found
+        ]
         return sorted(found, key=lambda each: (each[:3] not in sources, -each.alarm()))
 
     def cast(self, tier: Tier, usual_suspects: Collection[str], chance: random.Random) -> Draft:
@@ -155,7 +167,8 @@ class Scene:
         lots = {s: chance.expovariate(weight) for s, weight in pool.items()}
         bystanders = sorted(pool, key=lots.__getitem__)[:room]
         troubled = (*(fault.services[0] for fault in self.faults), *symptoms)
-        telling = {service: self._telling[service] for service in troubled} | {s: [] for s in bystanders}
+        shown_services = (*troubled, *bystanders)
+        telling = {service: self._telling[service] if service in troubled else [] for service in shown_services}
         blocks = {service: self._block(service, lines, tier != "easy", chance) for service, lines in telling.items()}
         key = Key(
             faults=self.faults,

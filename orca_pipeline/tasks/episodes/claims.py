@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import lru_cache
 
 from pydantic import ValidationError
 
@@ -23,7 +24,7 @@ _KIND_WORDS: dict[Kind, str] = {
     "wrong_output": r"(?:wrong|incorrect)[ _](?:output|answers?|results?)",
 }
 _FENCED = re.compile(r"```(?:json)?(.*?)```", re.DOTALL)
-_BREAK = re.compile(r"\n|(?<=[.!?;])\s+|,? (?:and )?(?=(?:then|finally),? (?:fix|repair|restore|verify|check)\b)")
+_BREAK = re.compile(r"(?<=[.!?;])\s+|,? (?:and )?(?=(?:then|finally),? (?:fix|repair|restore|verify|check)\b)")
 _LEAD_IN = re.compile(
     r"^(?:[-•>#\s]|(?:step )?\d+[.):]|(?:answer|plan|recovery plan):"
     r"|(?:first|second|third|then|next|finally|lastly|so|therefore|after that)\b[,:]?)*"
@@ -39,6 +40,7 @@ _FAILING = re.compile(
 _CAUSE = r"(?:root[ -]cause|cause|culprit)(?: of (?:the|this) \w+)?"
 _ROLES = {"symptoms": r"(?:downstream )?symptoms?", "red_herrings": r"red[ _-]herrings?"}
 _ACTIONS = {"fix": "fix", "repair": "fix", "restore": "fix", "verify": "verify", "check": "verify"}
+_CLAIM_WORDS = ("cause", "culprit", "symptom", "herring", "kind:", *_ACTIONS)
 
 
 def read_claims(text: str, services: Sequence[str]) -> Answer:
@@ -49,17 +51,20 @@ def read_claims(text: str, services: Sequence[str]) -> Answer:
     with suppress(ValidationError):
         return Answer.model_validate_json(blocks[0] if len(blocks) == 1 else text)
     plain = re.sub(r"[*`\"]", "", text.lower().replace("\N{RIGHT SINGLE QUOTATION MARK}", "'"))
-    sentences = [_LEAD_IN.sub("", " ".join(part.split())) for part in _BREAK.split(plain)]
-    return _Reader(services).read([sentence for sentence in sentences if 0 < len(sentence) <= _LONGEST_SENTENCE])
+    lines = (line for line in plain.splitlines() if any(word in line for word in _CLAIM_WORDS))
+    parts = (part for line in lines for part in _BREAK.split(line))
+    sentences = [_LEAD_IN.sub("", " ".join(part.split())) for part in parts]
+    return _reader(tuple(services)).read([sentence for sentence in sentences if 0 < len(sentence) <= _LONGEST_SENTENCE])
 
 
 class _Reader:
-    def __init__(self, services: Sequence[str]) -> None:
-        self._spellings = {
-            service: "[ _-]?".join(map(re.escape, re.split("[ _-]", service.lower())))
+    def __init__(self, services: tuple[str, ...]) -> None:
+        spellings = (
+            "[ _-]?".join(map(re.escape, re.split("[ _-]", service.lower())))
             for service in sorted(services, key=len, reverse=True)
-        }
-        self._name = rf"(?<![\w-])(?>{'|'.join(self._spellings.values())})(?: ?service)?(?![\w-])"
+        )
+        self._services = services
+        self._name = rf"(?<![\w-])(?>{'|'.join(spellings)})(?: ?service)?(?![\w-])"
         one = rf"(?:the )?{self._name}"
         self._names = rf"(?P<names>(?>{one}(?:(?:,? and |, ?| ?[/&] ?| ){one})*))(?: services)?"
 
@@ -109,11 +114,22 @@ class _Reader:
         ) or re.match(rf"{self._names} (?:is|are|was) (?:only |just )?(?:the |a )?{role}\b(?P<rest>.*)", sentence)
 
     def _named(self, text: str) -> list[str]:
-        found = (
-            next(name for name, spelling in self._spellings.items() if re.fullmatch(f"{spelling}(?: ?service)?", said))
-            for said in re.findall(self._name, text)
-        )
-        return list(dict.fromkeys(found))
+        return list(dict.fromkeys(service_named(said, self._services) for said in re.findall(self._name, text)))
+
+
+_reader = lru_cache(maxsize=32)(_Reader)
+
+
+@lru_cache(maxsize=4096)
+def service_named(name: str, services: tuple[str, ...]) -> str:
+    """`Product Catalog service` is `product-catalog`. A name that is no service's stays as it is."""
+    known = {_letters(service): service for service in services}
+    letters = _letters(name)
+    return name if name in services else known.get(letters) or known.get(letters.removesuffix("service"), name)
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[\W_]+", "", name.casefold())
 
 
 def _kinds(text: str) -> list[Kind]:

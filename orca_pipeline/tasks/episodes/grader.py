@@ -1,10 +1,9 @@
 """The reward of an answer, and the answer that earns all of it."""
 
-import re
 from collections.abc import Iterable, Sequence
 from itertools import combinations
 
-from orca_pipeline.tasks.episodes.claims import read_claims
+from orca_pipeline.tasks.episodes.claims import read_claims, service_named
 from orca_pipeline.tasks.episodes.episode import Answer, Claim, Episode, Fault, Key, Step, reachable
 
 # Of a fault's worth, what its service earns. The rest is the kind's, and a wrong kind costs half of that.
@@ -42,24 +41,16 @@ def oracle(episode: Episode) -> Answer:
     return Answer(plan=tuple(steps))
 
 
-def _respell(answer: Answer, services: Sequence[str]) -> Answer:
-    """`Product Catalog service` is `product-catalog`."""
-    known = {_letters(service): service for service in services}
-
+def _respell(answer: Answer, services: tuple[str, ...]) -> Answer:
     def spelt(name: str) -> str:
-        letters = _letters(name)
-        return name if name in services else known.get(letters) or known.get(letters.removesuffix("service"), name)
+        return service_named(name, services)
 
-    return Answer(
+    return Answer.model_construct(
         causes=tuple(claim.model_copy(update={"service": spelt(claim.service)}) for claim in answer.causes),
         symptoms=tuple(map(spelt, answer.symptoms)),
         red_herrings=tuple(map(spelt, answer.red_herrings)),
         plan=tuple(step.model_copy(update={"service": spelt(step.service)}) for step in answer.plan),
     )
-
-
-def _letters(name: str) -> str:
-    return re.sub(r"[\W_]+", "", name.casefold())
 
 
 def _blame(key: Key, claims: Iterable[Claim]) -> float:

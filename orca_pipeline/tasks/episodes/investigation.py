@@ -39,14 +39,17 @@ WITH samples AS (
     FROM samples
 ), series AS (
     SELECT service, name, labels, type,
-           avg(level) FILTER (NOT recent) AS before, avg(level) FILTER (recent) AS after
+           avg(level) FILTER (NOT recent) AS before, avg(level) FILTER (recent) AS after,
+           stddev_pop(level) FILTER (NOT recent) + stddev_pop(level) FILTER (recent) AS scatter
     FROM levels GROUP BY ALL
 )
 SELECT service, name, coalesce(printf('%.4g', before), 'none') || ' -> ' || coalesce(printf('%.4g', after), 'none'),
        if(type = 'gauge', 'mean', 'a minute'), labels
 FROM series
+-- The move against the series' own scatter, or rare events would always come first.
 ORDER BY round(abs(coalesce(after, 0) - coalesce(before, 0))
-               / (abs(coalesce(after, 0)) + abs(coalesce(before, 0)) + 1e-12), 4) DESC, service, name, labels, type
+               / (coalesce(scatter, abs(after)) + 0.05 * abs(coalesce(after, before)) + 1e-12), 4) DESC NULLS LAST,
+         service, name, labels, type
 """
 _OPERATIONS = f"""
 SELECT service, name, count(*), count_if(status = 'error'), printf('%.1f', avg(duration_ms)),

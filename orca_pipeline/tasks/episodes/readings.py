@@ -28,6 +28,7 @@ _LEVEL_FACTOR = 1.4
 _MINUTE = timedelta(minutes=1)
 
 # Each query gives: stretch, service, pattern, variant, three figures and a sample.
+# As a regular expression the names are matched while the file is read, which a long IN list is not.
 _QUERIES: dict[Signal, str] = {
     "trace": """
         SELECT stretch, service, name, '', sum(calls), sum(failed), sum(ms), max(said) FROM (
@@ -44,7 +45,7 @@ _QUERIES: dict[Signal, str] = {
     "metric": """
         SELECT stretch, service, name, labels, count(*), avg(value),
                (arg_max(value, time) - arg_min(value, time)) * 60 / nullif(epoch(max(time) - min(time)), 0), max(type)
-        FROM (FROM records WHERE name IN ({names})) JOIN stretches USING (slot) GROUP BY ALL""",
+        FROM (FROM records WHERE regexp_full_match(name, {names})) JOIN stretches USING (slot) GROUP BY ALL""",
 }
 _TABLES: dict[Signal, TableName] = {"trace": "spans", "log": "logs", "metric": "metrics"}
 
@@ -156,7 +157,7 @@ def _figures(
     query = (
         f"WITH stretches(stretch, slot) AS (VALUES {slots}), records AS ("
         f"SELECT *, CASE {slot} END AS slot FROM (SELECT *, epoch_us({KNOWN_AT[table]}) AS known_us FROM ({select})))"
-        + _QUERIES[signal].replace("{names}", ", ".join(map(sql.literal, sorted(metrics))))
+        + _QUERIES[signal].replace("{names}", sql.literal("|".join(map(re.escape, sorted(metrics)))))
     )
     minutes = [stretch.length / _MINUTE for stretch in stretches]
     found: list[dict[tuple[str, str, str], Figures]] = [{} for _ in stretches]
