@@ -1,5 +1,5 @@
 # A description of your own system, to copy. Every section is optional.
-# docs/schedules.md explains `faults`, and docs/scrubbing.md explains `scrub`.
+# docs/schedules.md explains `faults`, docs/scrubbing.md `scrub`, and docs/triage.md `alerts`.
 name: ticket-shop
 
 # Services that stand in for users. What they call is the system's entry.
@@ -49,3 +49,30 @@ features:
     area: booking
     routes: ["GET /seats/*"]
     services: [seats]
+
+# Alert rules, from which the triage scenarios are made.
+alerts:
+  - name: BookingErrors
+    metric: error_rate_pct
+    severity: SEV2
+    services: [booking, seats]
+    measure: error_percent
+    window_minutes: 5
+    above: 2
+    for_minutes: 2
+  - name: SlowResponses
+    metric: latency_mean_ms
+    severity: SEV3
+    except_services: [load-test]
+    measure: mean_ms
+    window_minutes: 3
+    above: 50
+    times_usual: 3
+  - name: StagingDiskFull
+    metric: disk_used_pct
+    severity: SEV3
+    services: "staging-*"
+    environment: staging
+    series: disk_used_percent
+    above: 90
+    clear_minutes: 30

@@ -71,8 +71,12 @@ class Alert:
             return "ongoing"
         return "recovered" if sum(recent[-10:]) <= 4 or not any(recent[-5:]) else "unclear"
 
+    def was_bad_before(self, tick: int) -> bool:
+        return sum(self.breached[max(0, tick - 10) : max(0, tick)].tolist()) >= 7
+
     def climbs(self, since: int, now: int) -> bool:
         """Whether each quarter of that time was worse than the one before, by steps of a like size."""
+        since += self.rule.window_minutes - 1  # A sudden change looks gradual while it fills the window.
         if now - since < 8:
             return False
         steps = np.diff([part.mean() for part in np.array_split(self.excess[since : now + 1], 4)])

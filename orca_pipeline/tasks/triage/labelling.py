@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import numpy as np
+
 from orca_pipeline.recording.alerts import PRODUCTION
 from orca_pipeline.recording.changes import Change
 from orca_pipeline.tasks.triage.causes import Cause
@@ -19,6 +21,7 @@ _TOGETHER_MINUTES = 8
 _CHURN_MINUTES = 10
 _SCALING_MINUTES = 30
 _FLAPS = 3
+_RIVAL = "it could stand for its fault as well as the root page does"
 
 
 class Firing(NamedTuple):
@@ -144,10 +147,12 @@ class Timeline:
             return "latched"
         if cause and cause.end > now:
             return "duplicate" if alert.service in cause.services else "downstream_symptom"
+        # An alert that is slow to clear fires once, however often its metric flaps.
+        crossings = np.diff(alert.breached[firing.tick - 1 : now + 1]).sum()
+        if firing.count_last_hour >= _FLAPS or crossings >= 2 * _FLAPS:
+            return "flapper"
         if not cause and self._changed("deploy", firing, _CHURN_MINUTES):
             return "deploy_churn"
-        if firing.count_last_hour >= _FLAPS:
-            return "flapper"
         return "wrong_severity" if alert.rule.severity == "SEV1" and not cause else "transient"
 
     def _levels_off(self, firing: Firing, now: int) -> bool:
@@ -165,22 +170,31 @@ class Timeline:
             pairs = [pair for blamed in cause.services for pair in ((service, blamed), (blamed, service))]
             return min((self.calls.get(a, {}).get(b, len(self.calls)) for a, b in pairs), default=0)
 
-        # An alert that was already up when the fault began does not announce it.
-        own = [firing for firing in firings if firing.tick >= cause.start] if cause.usable else []
-        first = min(own, key=lambda firing: (distance(firing), began(firing), firing.alert.rule.name), default=None)
+        def rank(firing: Firing) -> tuple[int, bool, bool, int, str]:
+            patchy = not firing.alert.breached[batch.now - HINDSIGHT_MINUTES + 1 : batch.now + 1].all()
+            chronic = bool(firing.alert.firings(cause.start - PAGE_MINUTES // 2, cause.start - 1))
+            return distance(firing), patchy, chronic, began(firing), firing.alert.rule.name
+
+        # A metric that was bad already neither announces the fault nor visibly follows from it.
+        own = [firing for firing in firings if cause.usable and not firing.alert.was_bad_before(cause.start)]
+        first = min(own, key=rank, default=None)
         symptoms = [
             firing
-            for firing in firings
+            for firing in own
             if first
             and first.alert.service in self.calls.get(firing.alert.service, {})
             and abs(began(firing) - began(first)) <= _TOGETHER_MINUTES
         ]
         if first:
             batch.roots.append(Root(cause, first, began(first), tuple(symptoms)))
+            for firing in [each for each, label in batch.noise.items() if label.cause is cause]:
+                if distance(firing) < distance(first) and firing.alert.rule.environment == PRODUCTION:
+                    del batch.noise[firing]
+                    batch.left_out[firing] = _RIVAL
         for firing in firings:
             if firing != first and firing not in symptoms and firing.tick >= batch.first_tick:
                 if first and firing.alert.service == first.alert.service:
-                    batch.left_out[firing] = "it could stand for its fault as well as the root page does"
+                    batch.left_out[firing] = _RIVAL
                 else:
                     batch.left_out[firing] = "nothing in the files ties it to its fault's root page"
 
@@ -201,16 +215,20 @@ class Timeline:
 
 
 def _cause_of(firing: Firing, causes: Sequence[Cause], *, running: bool, now: int) -> Cause | None:
-    """Of the faults whose evidence accounts for it, one on its own service, else the latest."""
+    """Of the faults whose evidence accounts for it, one that found it healthy, on its own service, and latest."""
     alert = firing.alert
     lag = alert.rule.window_minutes + alert.rule.for_minutes
     fitting = [cause for cause in causes if cause.explains(alert) and cause.start <= firing.tick <= cause.end + lag]
     if running:
         fitting = [cause for cause in fitting if cause.end > now] or fitting
-    return max(fitting, key=lambda cause: (alert.service in cause.services, cause.start), default=None)
+
+    def fit(cause: Cause) -> tuple[bool, bool, int]:
+        return not alert.was_bad_before(cause.start), alert.service in cause.services, cause.start
+
+    return max(fitting, key=fit, default=None)
 
 
 def _worsens(alert: Alert, since: int, now: int) -> bool:
     middle = (since + now) // 2
     earlier, later = alert.excess[since:middle], alert.excess[middle : now + 1]
-    return bool(len(earlier) and (later > 0).mean() >= (earlier > 0).mean() and later.mean() > 1.5 * earlier.mean())
+    return bool(len(earlier) and later.mean() - earlier.mean() > abs(alert.threshold) / 2)

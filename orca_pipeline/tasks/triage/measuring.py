@@ -1,9 +1,10 @@
 """What alert rules measure: one value a minute for each rule and service. Also which services call which."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -12,11 +13,11 @@ from numpy.typing import NDArray
 from orca_pipeline.periods import Period, to_micros
 from orca_pipeline.recording.alerts import AlertRule
 from orca_pipeline.telemetry import sql
-from orca_pipeline.telemetry.store import HOUR, Telemetry, hour_of
+from orca_pipeline.telemetry.store import Telemetry, hour_of, visible_in
 
 Values = NDArray[np.float64]
 MINUTE = timedelta(minutes=1)
-_HOURS_OF_CALLS = 4
+_HOURS_OF_CALLS = 3
 
 
 @dataclass(frozen=True)
@@ -40,22 +41,24 @@ class Clock:
 
     def tick(self, moment: datetime) -> int:
         """The first tick that can show what happened at this moment."""
-        return (moment - self.start) // MINUTE
+        return -((self.start - moment) // MINUTE) - 1
 
     def tick_sql(self, column: str) -> str:
         return f"(epoch_us({column}) - {to_micros(self.start)}) // 60000000"
 
 
-def by_minute(connection: sql.Connection, query: str, clock: Clock, empty: float = 0) -> dict[Any, Values]:
-    """Runs a query for `key`, `tick` and then figures. Each key gets an array of figures by ticks."""
-    connection.execute(f"CREATE OR REPLACE TEMP TABLE minutes AS FROM ({query}) WHERE tick < {clock.ticks}")
-    keys = [key for (key,) in connection.execute("SELECT DISTINCT key FROM minutes ORDER BY key").fetchall()]
-    numbered = "SELECT dense_rank() OVER (ORDER BY key) - 1, * EXCLUDE (key) FROM minutes"
-    rows, ticks, *figures = connection.execute(numbered).fetchnumpy().values()
-    grid = np.full((len(keys), len(figures), clock.ticks), empty, dtype=np.float64)
-    for number, figure in enumerate(figures):
-        grid[rows, number, ticks] = figure
-    return {tuple(key): grid[row] for row, key in enumerate(keys)}
+def by_minute(connection: sql.Connection, query: str, clock: Clock, empty: float = 0) -> dict[tuple[str, str], Values]:
+    """Runs a query for a service, a name, `tick` and then figures. Each pair gets an array of figures by ticks."""
+    found = connection.sql(f"FROM ({query}) WHERE tick < {clock.ticks}").to_arrow_table()
+    services, names = (column.combine_chunks().dictionary_encode() for column in found.columns[:2])
+    width = len(names.dictionary)
+    pairs = services.indices.to_numpy().astype(np.int64) * width + names.indices.to_numpy()
+    distinct, rows = np.unique(pairs, return_inverse=True)
+    grid = np.full((len(distinct), found.num_columns - 3, clock.ticks), empty, dtype=np.float64)
+    for number, figure in enumerate(found.columns[3:]):
+        grid[rows, number, found["tick"].to_numpy()] = figure.to_numpy()
+    keys = [(services.dictionary[pair // width].as_py(), names.dictionary[pair % width].as_py()) for pair in distinct]
+    return dict(sorted(zip(keys, grid, strict=True), key=lambda entry: entry[0]))
 
 
 def measure(telemetry: Telemetry, rules: Sequence[AlertRule], clock: Clock) -> Iterator[tuple[AlertRule, str, Values]]:
@@ -77,16 +80,13 @@ def measure(telemetry: Telemetry, rules: Sequence[AlertRule], clock: Clock) -> I
 def _spans_query(clock: Clock) -> str:
     # Whole microseconds, since a sum of floats depends on its order.
     return f"""
-        SELECT [service, kind] AS key, * EXCLUDE (service, kind) FROM (
-            SELECT service, kind, {clock.tick_sql("end_time")} AS tick, count(*), count(*) FILTER (status = 'error'),
-                sum(epoch_us(end_time) - epoch_us(time))::DOUBLE / 1000, max(epoch_us(end_time) - epoch_us(time)) / 1000
-            FROM spans WHERE end_time >= time GROUP BY ALL)"""
+        SELECT service, kind, {clock.tick_sql("end_time")} AS tick, count(*), count(*) FILTER (status = 'error'),
+            sum(epoch_us(end_time) - epoch_us(time))::DOUBLE / 1000, max(epoch_us(end_time) - epoch_us(time)) / 1000
+        FROM spans WHERE end_time >= time GROUP BY ALL"""
 
 
 def _logs_query(clock: Clock) -> str:
-    return f"""
-        SELECT [service, severity] AS key, tick, lines FROM (
-            SELECT service, severity, {clock.tick_sql("time")} AS tick, count(*) AS lines FROM logs GROUP BY ALL)"""
+    return f"SELECT service, severity, {clock.tick_sql('time')} AS tick, count(*) FROM logs GROUP BY ALL"
 
 
 def _series_query(rules: Sequence[AlertRule], clock: Clock) -> str:
@@ -94,17 +94,20 @@ def _series_query(rules: Sequence[AlertRule], clock: Clock) -> str:
     # A sample on the minute belongs to the minute that it ends.
     tick = clock.tick_sql("time - INTERVAL 1 MICROSECOND")
     return f"""
-        WITH sampled AS (
-            SELECT service, name, labels, type, {tick} AS tick, arg_max(value, (time, value)) AS value
+        WITH sampled AS MATERIALIZED (
+            SELECT service, name, CASE WHEN type = 'counter' THEN labels END AS counter, {tick} AS tick,
+                max(value) AS value
             FROM metrics WHERE name IN ({names}) AND time > {sql.literal(clock.start)} GROUP BY ALL
         ), stepped AS (
             SELECT *, value - lag(value) OVER earlier AS step, tick - lag(tick) OVER earlier AS minutes
-            FROM sampled WINDOW earlier AS (PARTITION BY service, name, labels, type ORDER BY tick)
+            FROM sampled WHERE counter IS NOT NULL WINDOW earlier AS (PARTITION BY service, name, counter ORDER BY tick)
+        ), figures AS (
+            SELECT service, name, tick, value FROM sampled WHERE counter IS NULL
+            UNION ALL
+            SELECT service, name, tick, list_sum(list_sort(list(CASE WHEN step < 0 THEN value ELSE step END / minutes)))
+            FROM stepped WHERE step IS NOT NULL GROUP BY service, name, tick
         )
-        SELECT [service, name] AS key, tick, coalesce(
-            max(value) FILTER (type = 'gauge'),
-            list_sum(list_sort(list(CASE WHEN step < 0 THEN value ELSE step END / minutes)))) AS figure
-        FROM stepped WHERE type = 'gauge' OR step IS NOT NULL GROUP BY service, name, tick"""
+        SELECT service, name, tick, value FROM figures"""
 
 
 def _value(rule: AlertRule, parts: Values) -> Values:
@@ -144,16 +147,18 @@ def measure_calls(telemetry: Telemetry, period: Period) -> dict[str, dict[str, i
     """For each service, those that it depends on and how many calls away they are, from hours across the period."""
     files = [file for file in telemetry.files("spans", period) if hour_of(file) < period.end]
     direct: dict[str, set[str]] = {}
-    for file in files[:: max(1, len(files) // _HOURS_OF_CALLS)]:
-        hour = Period(max(hour_of(file), period.start), min(hour_of(file) + HOUR, period.end))
-        with sql.connect() as connection:
+    with sql.connect() as connection:
+        for file in files[:: max(1, math.ceil(len(files) / _HOURS_OF_CALLS))]:
             pairs = connection.execute(f"""
-                WITH spans AS ({telemetry.select("spans", hour)})
+                WITH spans AS (
+                    SELECT service, trace_id, span_id, parent_id
+                    FROM read_parquet({sql.literal(file)}, hive_partitioning = false)
+                    WHERE {visible_in("spans", period)})
                 SELECT DISTINCT parent.service, child.service FROM spans child JOIN spans parent
                 ON child.trace_id = parent.trace_id AND child.parent_id = parent.span_id
                 WHERE child.service <> parent.service""").fetchall()
-        for caller, callee in pairs:
-            direct.setdefault(caller, set()).add(callee)
+            for caller, callee in pairs:
+                direct.setdefault(caller, set()).add(callee)
     return {service: _reach(direct, service) for service in sorted(direct)}
 
 

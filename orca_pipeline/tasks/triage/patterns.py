@@ -37,8 +37,8 @@ class LogPatterns:
         self._counts: dict[Template, Values] = {}
         with telemetry.connect(clock.period) as connection:
             counted = by_minute(connection, _query(clock), clock)
-        for (service, text, negative), (counts,) in counted.items():
-            template = Template(service, shorten(text), negative == "true")
+        for (service, text), (counts,) in counted.items():
+            template = Template(service, shorten(text[1:]), text[0] == "-")
             self._counts[template] = self._counts.get(template, 0) + counts
 
     def related(self, alert: Alert, fired: int, baseline: range) -> Template:
@@ -74,6 +74,7 @@ class LogPatterns:
 
 
 def _query(clock: Clock) -> str:
+    """Counts by service, template and minute. A sign before each template tells whether it is negative."""
     access_line = r"""regexp_extract(body, '"([A-Z]+ /[^ ?]*)\S* HTTP/[\d.]+" 5\d\d ', 1)"""
     return f"""
         WITH lines AS (
@@ -99,5 +100,5 @@ def _query(clock: Clock) -> str:
             QUALIFY row_number() OVER (PARTITION BY service, negative ORDER BY sum(lines) DESC, template)
                 <= {_TEMPLATES_A_SERVICE}
         )
-        SELECT [service, template, negative::VARCHAR] AS key, tick, lines
+        SELECT service, CASE WHEN negative THEN '-' ELSE '+' END || template, tick, lines
         FROM counted JOIN commonest USING (service, negative, template)"""

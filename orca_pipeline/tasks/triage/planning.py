@@ -31,6 +31,7 @@ FEWEST_NOISY_PAGES = 5
 MOST_SHARED = 0.5
 """Of the firings that two scenarios hold between them, the part that both may hold."""
 _STEP_MINUTES = 3
+_SETTLING_MINUTES = 10
 _LONGEST_WAIT_MINUTES = 180
 _WATCHED_MINUTES = 240
 
@@ -90,13 +91,14 @@ class _Search:
     _roots: dict[Cause, Root] = field(default_factory=dict)
 
     def choose(self) -> list[Draft]:
-        """At most one scenario for each set of faults that need a page, at a moment drawn by chance."""
-        options: dict[tuple[str, ...], list[Draft]] = {}
+        """At most one scenario for each cast of faults that need a page and faults that are owned, by chance."""
+        options: dict[tuple[tuple[str, ...], ...], list[Draft]] = {}
         for now in self._moments():
             for draft in self._drafts(self.timeline.batch(now)):
-                options.setdefault(tuple(root.cause.id for root in draft.real), []).append(draft)
+                cast = tuple(tuple(root.cause.id for root in roots) for roots in (draft.real, draft.owned))
+                options.setdefault(cast, []).append(draft)
         chosen: list[Draft] = []
-        # A set with few moments to choose from goes first.
+        # A cast with few moments to choose from goes first.
         for faults, drafts in sorted(options.items(), key=lambda entry: (len(entry[1]), entry[0])):
             drafts.sort(key=lambda draft: self._chance("moment", faults, self.timeline.clock.time(draft.batch.now)))
             distinct = (one for one in drafts if all(_shared(one, other) <= MOST_SHARED for other in chosen))
@@ -135,7 +137,9 @@ class _Search:
             for tick in range(cause.start + HINDSIGHT_MINUTES, min(cause.end, cause.start + _LONGEST_WAIT_MINUTES))
             if cause.usable and tick % _STEP_MINUTES == 0 and METRIC_MINUTES - 1 <= tick < self.timeline.clock.ticks
         }
-        return sorted(ticks)
+        # Just after a fault begins or ends, the metrics do not show it yet.
+        edges = (edge for cause in self.timeline.causes for edge in (cause.start, cause.end))
+        return sorted(ticks.difference(*(range(edge, edge + _SETTLING_MINUTES) for edge in edges)))
 
     def _drafts(self, batch: Batch) -> Iterator[Draft]:
         """One for each number of the oldest faults that someone may own already."""
