@@ -153,9 +153,10 @@ class _Maker:
             tolerated={service for each in moment.active if not self._is_usable(each) for service in each.services},
         )
         symptoms = [each for found in faults for each in found.symptoms if each.period.start < moment.present]
-        services = {reading.service for reading in readings} | {s for found in faults for s in found.incident.services}
-        # Faults of the catalogue can lie in services with no telemetry, which must be listed whichever fault is on.
-        services |= {service for incident in self.recording.incidents for service in incident.services}
+        # A fault can lie in a service with no telemetry, which must be listed whichever fault is on.
+        in_split = (each for each in self.recording.incidents if self.bounds.holds(each.start))
+        services = {reading.service for reading in readings} | {name for each in in_split for name in each.services}
+        services |= {name for found in faults for name in found.incident.services}
         tiers: tuple[Tier, ...] = ("hard",) if len(scene.faults) > 1 else ("easy", "medium")
         for tier in tiers:
             identity = (self.secret, "episode", self.name, tier, moment.present)
