@@ -49,3 +49,24 @@ def openrca(
     if split is SplitChoice.private:
         lines.append("These files hold the private answers. Never make them public.")
     shared.say(export.model_dump(mode="json") | {"path": shown(out / system)}, "\n".join(lines))
+
+
+@app.command()
+@command
+def openenv(
+    shared: Shared,
+    revision: Annotated[str, typer.Argument(metavar="REVISION", help="A revision's folder or id.")],
+    out: Annotated[Path, typer.Argument(metavar="OUT", help="A new or empty folder.")],
+    split: Annotated[
+        SplitChoice, typer.Option(case_sensitive=False, help="The one split to write, with its answers.")
+    ] = SplitChoice.public,
+) -> None:
+    """Write one split's episodes as an OpenEnv environment, ready for a Space or `docker build`."""
+    from orca_pipeline.publishing.revision import find_revision
+    from orca_pipeline.serving.export import export_openenv
+
+    library, origin = export_openenv(find_revision(revision, shared.data_folder().root), out, split.value)
+    lines = [f"Wrote {shown(out)}: {origin.describe(library)}", "Its README says how to run it."]
+    if split is SplitChoice.private:
+        lines.append("These files hold the private answers. Never make them public.")
+    shared.say(origin.model_dump() | {"path": shown(out), "episodes": len(library.episodes)}, "\n".join(lines))

@@ -1,0 +1,91 @@
+"""The web application: OpenEnv's routes, `/tasks`, and the page."""
+
+from functools import partial
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from fastapi import FastAPI, HTTPException, Request
+from fastapi.responses import FileResponse, JSONResponse, RedirectResponse
+from openenv.core.env_server.http_server import HTTPEnvServer
+from openenv.core.env_server.types import ConcurrencyConfig
+from starlette.datastructures import Headers
+from starlette.middleware.body_limit import RequestBodyLimitMiddleware
+from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.websockets import WebSocketClose
+
+from orca_pipeline.errors import InputError, RunError
+from orca_pipeline.serving.catalogue import DEFAULT_MAX_CLIENTS, ENV_NAME, Origin, tier_list
+from orca_pipeline.serving.environment import IncidentEnvironment
+from orca_pipeline.serving.models import IncidentAction, IncidentObservation, IncidentState
+from orca_pipeline.serving.network import MOST_MESSAGE_BYTES, is_loopback
+from orca_pipeline.tasks.episodes.play import Library
+
+_IDLE_S = 900
+_PAGE_FILES = {file.name: file for file in Path(__file__).with_name("web").iterdir()}
+# A Space shows the page in a frame, so framing stays allowed.
+_PAGE_HEADERS = {
+    "Content-Security-Policy": "default-src 'self'; img-src data:; base-uri 'none'; form-action 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-cache",
+}
+
+
+def create_app(
+    library: Library, origin: Origin, *, max_clients: int = DEFAULT_MAX_CLIENTS, local: bool = False
+) -> FastAPI:
+    """`local` says that it listens on loopback."""
+    # OpenEnv's own page is one environment for all visitors, and FastAPI's loads scripts from elsewhere.
+    # `openenv validate` reads the version as that of the protocol.
+    app = FastAPI(title=ENV_NAME, version="1.0.0", docs_url=None, redoc_url=None)
+    HTTPEnvServer(
+        partial(IncidentEnvironment, library, origin),
+        IncidentAction,
+        IncidentObservation,
+        concurrency_config=ConcurrencyConfig(max_concurrent_envs=max_clients, session_timeout=_IDLE_S),
+        env_name=ENV_NAME,
+        state_cls=IncidentState,
+    ).register_routes(app)
+    app.add_middleware(RequestBodyLimitMiddleware, max_body_size=MOST_MESSAGE_BYTES)
+    if local:
+        app.add_middleware(_LocalPagesOnly)
+
+    @app.exception_handler(InputError)
+    @app.exception_handler(RunError)
+    def refuse(_: Request, error: Exception) -> JSONResponse:
+        return JSONResponse({"detail": str(error)}, 400 if isinstance(error, InputError) else 500)
+
+    @app.get("/tasks")
+    def tasks() -> list[dict[str, Any]]:
+        """The tiers."""
+        fields = {name: field.description for name, field in IncidentAction.model_fields.items() if name != "metadata"}
+        return [tier | {"action_schema": fields} for tier in tier_list(library)]
+
+    @app.get("/docs", include_in_schema=False)
+    def docs() -> RedirectResponse:
+        return RedirectResponse("openapi.json")
+
+    @app.get("/", include_in_schema=False)
+    @app.get("/web", include_in_schema=False)
+    def to_page() -> RedirectResponse:
+        return RedirectResponse("web/")
+
+    @app.get("/web/{name:path}", include_in_schema=False)
+    def page(name: str) -> FileResponse:
+        if not (file := _PAGE_FILES.get(name or "index.html")):
+            raise HTTPException(404)
+        return FileResponse(file, headers=_PAGE_HEADERS)
+
+    return app
+
+
+class _LocalPagesOnly:
+    """A browser lets any site open a WebSocket to loopback, and tells the server which site that is."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        origin = Headers(scope=scope).get("origin") if scope["type"] == "websocket" else None
+        foreign = origin and not is_loopback(urlsplit(origin).hostname or "")
+        await (WebSocketClose() if foreign else self._app)(scope, receive, send)

@@ -1,0 +1,19 @@
+"""What must happen before OpenEnv is imported. It is an extra, and it brings Gradio, which reports its use."""
+
+import os
+from importlib.util import find_spec
+
+from orca_pipeline.errors import RunError
+
+_NO_REPORTING = {
+    "GRADIO_ANALYTICS_ENABLED": "False",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "FASTMCP_CHECK_FOR_UPDATES": "off",
+}
+
+
+def require_openenv() -> None:
+    """Raises RunError if the extra is missing, and switches off the reporting of the libraries that it loads."""
+    if find_spec("openenv") is None:
+        raise RunError("this command needs the `openenv` extra; in the checkout, run: pip install '.[openenv]'")
+    os.environ.update(_NO_REPORTING)

@@ -1,0 +1,47 @@
+"""Listening and serving. The port is taken before OpenEnv's slow import, so that a busy one is reported at once."""
+
+import ipaddress
+import socket
+from collections.abc import Callable
+
+from orca_pipeline.errors import InputError
+from orca_pipeline.serving.catalogue import DEFAULT_MAX_CLIENTS, Origin
+from orca_pipeline.serving.extra import require_openenv
+from orca_pipeline.tasks.episodes.play import Library
+
+MOST_MESSAGE_BYTES = 256 * 2**10
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def run_server(
+    library: Library,
+    origin: Origin,
+    host: str,
+    port: int,
+    *,
+    ready: Callable[[str], None],
+    max_clients: int = DEFAULT_MAX_CLIENTS,
+) -> None:
+    """Serves until it is interrupted. `ready` is given the address."""
+    require_openenv()
+    try:
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        cause = f"cannot listen there ({str(error.strerror).partition(' (')[0]}); try another --port or --host"
+        raise InputError(cause, place=f"{host}:{port}") from error
+    with listener:
+        import uvicorn
+
+        from orca_pipeline.serving.app import create_app
+
+        address, port = listener.getsockname()[:2]
+        app = create_app(library, origin, max_clients=max_clients, local=is_loopback(address))
+        config = uvicorn.Config(app, log_level="warning", ws_max_size=MOST_MESSAGE_BYTES, timeout_graceful_shutdown=5)
+        ready(f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}")
+        uvicorn.Server(config).run([listener])
