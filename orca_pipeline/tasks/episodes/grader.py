@@ -10,6 +10,8 @@ from orca_pipeline.tasks.episodes.episode import Answer, Claim, Episode, Fault, 
 _SERVICE_SHARE = 0.6
 _FAULTS_WORTH = 0.6
 _REST_WORTH = 0.2
+# In a recovery plan, order weighs enough that the right steps in reverse are no success.
+_FIXES_WORTH, _CHECKS_WORTH, _ORDER_WORTH = 0.5, 0.15, 0.35
 
 
 def grade(episode: Episode, answer: Answer | str) -> float:
@@ -113,4 +115,4 @@ def _recovery(episode: Episode, plan: Sequence[Step]) -> float:
     whole = found * (len(set(right) & set(key.symptoms)) / len(key.symptoms) if key.symptoms else 1)
     # Pairs out of order cancel pairs in order, so that a shuffled plan earns nothing here on average.
     ordered = whole * (2 * sum(kept) / len(kept) - 1 if kept else 1)
-    return _FAULTS_WORTH * _blame(key, fixes) + _REST_WORTH * (min(verified, verified * found) + ordered)
+    return _FIXES_WORTH * _blame(key, fixes) + _CHECKS_WORTH * min(verified, verified * found) + _ORDER_WORTH * ordered

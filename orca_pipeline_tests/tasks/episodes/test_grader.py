@@ -61,15 +61,15 @@ def test_exactly_the_orders_that_the_dependencies_allow_earn_all():
         "payment ad checkout frontend",
         "payment checkout ad frontend",
     }
-    assert rewards["frontend checkout payment ad"] == 0.6
+    assert rewards["frontend checkout payment ad"] == 0.3
 
 
 def test_a_plan_earns_in_part_and_pays_for_needless_steps():
     right = oracle(HARD).plan
     assert 0 < grade(HARD, Answer(plan=right[:1])) < grade(HARD, Answer(plan=right[:2])) < 1
     assert grade(HARD, Answer(plan=(*right, Step(service="cart")))) == 0.5
-    assert grade(HARD, Answer(plan=(*right, Step(service="cart", action="verify")))) == 0.9
-    assert grade(HARD, Answer(plan=(*right[::-1], *right))) == 0.6
+    assert grade(HARD, Answer(plan=(*right, Step(service="cart", action="verify")))) == 0.925
+    assert grade(HARD, Answer(plan=(*right[::-1], *right))) == 0.3
 
 
 @pytest.mark.parametrize(
