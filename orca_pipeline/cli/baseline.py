@@ -48,7 +48,7 @@ def baseline(
 
     from orca_pipeline.llm.client import ModelClient, Usage
     from orca_pipeline.llm.config import Endpoint, ModelChoice
-    from orca_pipeline.serving.extra import require_openenv
+    from orca_pipeline.serving.extra import load_openenv
     from orca_pipeline.tasks.episodes.play import QUERY_BUDGET
 
     given = {"model": model, "base_url": base_url, "api_key_env": api_key_env, "max_output_tokens": max_output_tokens}
@@ -60,7 +60,7 @@ def baseline(
         problem = error.errors()[0]
         option = str(next(iter(problem["loc"]), "env_url")).replace("_", "-")
         raise InputError(problem["msg"].removeprefix("Value error, "), place=f"--{option}") from None
-    require_openenv()
+    load_openenv()
     from orca_pipeline.serving.baseline import Baseline
 
     # A baseline measures the model as it is now, so no reply outlives the run.

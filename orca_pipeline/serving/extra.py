@@ -1,6 +1,8 @@
 """What must happen before OpenEnv is imported. It is an extra, and it brings Gradio, which reports its use."""
 
 import os
+import sys
+from importlib import import_module
 from importlib.util import find_spec
 
 from orca_pipeline.errors import RunError
@@ -17,3 +19,14 @@ def require_openenv() -> None:
     if find_spec("openenv") is None:
         raise RunError("this command needs the `openenv` extra; in the checkout, run: pip install '.[openenv]'")
     os.environ.update(_NO_REPORTING)
+
+
+def load_openenv() -> None:
+    """Imports it without Gradio, which takes most of the time. Only its own page needs that, and it does without."""
+    require_openenv()
+    if "gradio" not in sys.modules:
+        sys.modules["gradio"] = None  # type: ignore[assignment]
+        try:
+            import_module("openenv.core")
+        finally:
+            del sys.modules["gradio"]

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from orca_pipeline.errors import InputError
 from orca_pipeline.serving.catalogue import DEFAULT_MAX_CLIENTS, Origin
-from orca_pipeline.serving.extra import require_openenv
+from orca_pipeline.serving.extra import load_openenv
 from orca_pipeline.tasks.episodes.play import Library
 
 MOST_MESSAGE_BYTES = 256 * 2**10
@@ -29,13 +29,13 @@ def run_server(
     max_clients: int = DEFAULT_MAX_CLIENTS,
 ) -> None:
     """Serves until it is interrupted. `ready` is given the address."""
-    require_openenv()
     try:
         listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:
         cause = f"cannot listen there ({str(error.strerror).partition(' (')[0]}); try another --port or --host"
         raise InputError(cause, place=f"{host}:{port}") from error
     with listener:
+        load_openenv()
         import uvicorn
 
         from orca_pipeline.serving.app import create_app

@@ -1,6 +1,7 @@
 """The program of an exported environment."""
 
 import argparse
+import gc
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -26,6 +27,8 @@ def run(data: Path) -> None:
     given = parser.parse_args()
     if not 0 <= given.port <= 65535 or given.max_clients < 1:
         parser.error("--port must be from 0 to 65535, and --max-clients at least 1")
+    # Importing OpenEnv makes many lasting objects, which the usual threshold would scan again and again.
+    gc.set_threshold(50_000)
     try:
         with suppress(KeyboardInterrupt):
             run_server(

@@ -1,11 +1,20 @@
+import os
+
 import pytest
 
+from orca_pipeline.errors import RunError
 from orca_pipeline.serving.export import open_split
-from orca_pipeline.serving.extra import require_openenv
+from orca_pipeline.serving.extra import load_openenv
 from orca_pipeline_tests.program import Program
 from orca_pipeline_tests.served import ExportedServer, make_served_revision
 
-require_openenv()
+
+@pytest.fixture(scope="session", autouse=True)
+def extra():
+    try:
+        load_openenv()
+    except RunError as error:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(str(error))
 
 
 @pytest.fixture(scope="session")

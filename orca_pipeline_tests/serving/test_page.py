@@ -6,7 +6,7 @@ import pytest
 from orca_pipeline_tests.served import MARKUP
 
 # Chromium's own background requests go nowhere.
-OFFLINE = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+OFFLINE = ["--disable-gpu", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
 
 
 @pytest.fixture(scope="module")
