@@ -98,8 +98,9 @@ class _Search:
                 cast = tuple(tuple(root.cause.id for root in roots) for roots in (draft.real, draft.owned))
                 options.setdefault(cast, []).append(draft)
         chosen: list[Draft] = []
-        # A cast with few moments to choose from goes first.
-        for faults, drafts in sorted(options.items(), key=lambda entry: (len(entry[1]), entry[0])):
+        # First come the casts with new real faults, and of those the ones with few moments to choose from.
+        repeats = {(real, owned) for real, owned in options if owned and (real, ()) in options}
+        for faults, drafts in sorted(options.items(), key=lambda entry: (entry[0] in repeats, len(entry[1]), entry[0])):
             drafts.sort(key=lambda draft: self._chance("moment", faults, self.timeline.clock.time(draft.batch.now)))
             distinct = (one for one in drafts if all(_shared(one, other) <= MOST_SHARED for other in chosen))
             if found := next(distinct, None):
@@ -142,13 +143,13 @@ class _Search:
         return sorted(ticks.difference(*(range(edge, edge + _SETTLING_MINUTES) for edge in edges)))
 
     def _drafts(self, batch: Batch) -> Iterator[Draft]:
-        """One for each number of the oldest faults that someone may own already."""
+        """One for each number of the oldest faults, or of the newest, that someone may own already."""
         clock = self.timeline.clock
         shown = Period(clock.time(batch.baseline.start - 1), clock.time(batch.now))
         for root in batch.roots:
             self._roots.setdefault(root.cause, root)
-        for count in range(len(batch.roots)):
-            owned, real = batch.roots[:count], batch.roots[count:]
+        cuts = [(batch.roots[:count], batch.roots[count:]) for count in range(len(batch.roots))]
+        for owned, real in cuts + [(newer, older) for older, newer in cuts[1:]]:
             if any(root.firing.tick < batch.first_tick for root in real):
                 continue
             if any(gap.overlaps(shown) for gap in self.gaps):

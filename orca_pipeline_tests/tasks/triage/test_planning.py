@@ -88,7 +88,7 @@ def test_measures_agree_with_the_records(signals):
 
 def test_each_fault_is_paged_once_at_its_root_unless_it_is_owned(planned):
     errors, leak = ("db", "Errors", "bad_deploy", ERRORS.id), ("api", "Memory", "slow_burn", LEAK.id)
-    assert sorted(map(sorted, map(real, planned.scenarios))) == [[leak], [leak], [leak, errors], [errors]]
+    assert sorted(map(sorted, map(real, planned.scenarios))) == [[leak], [leak], [leak, errors], [errors], [errors]]
     for scenario in planned.scenarios:
         assert len(scenario.key.must_page) == len(real(scenario))
         assert (scenario.tier == "hard") == (leak in real(scenario))
