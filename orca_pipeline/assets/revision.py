@@ -93,6 +93,7 @@ def _by_tier(made: Iterable[tuple[str, str]]) -> dg.MarkdownMetadataValue:
 def _report_triage(_: Pipeline, results: Results) -> Report:
     written = [task for result in results.values() for task in TriageIndex.load(result.folder / INDEX_FILE).tasks]
     summaries = [triage.read_summary(result) for result in results.values()]
+    left_out = sum((Counter(summary.pages_left_out) for summary in summaries), Counter[str]())
     pages = sum((Counter(summary.pages_by_class) for summary in summaries), Counter[str]())
     metadata: Metadata = {
         "alert rules": sum(summary.rules for summary in summaries),
@@ -100,6 +101,7 @@ def _report_triage(_: Pipeline, results: Results) -> Report:
         "pages": pages.total(),
         "preview": _by_tier((task.split, task.tier) for task in written),
         "pages by class": table(("class", "pages"), pages.most_common()),
+        "pages left out": table(("reason", "pages"), left_out.most_common()),
     }
     return Report(metadata | _rejects(rejection for summary in summaries for rejection in summary.rejected))
 

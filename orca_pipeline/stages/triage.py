@@ -23,6 +23,8 @@ class TriageSummary(Stored):
 
     rules: int
     pages_by_class: dict[str, int]
+    pages_left_out: dict[str, int]
+    """By why the five files could not decide them."""
     rejected: tuple[Rejection, ...]
 
 
@@ -39,7 +41,10 @@ def triage_tasks(pipeline: Pipeline, name: str) -> Step:
         write_triage_tasks(planned.scenarios, out, salt=salt, org=org, source=recording.info.source)
         classes = Counter(kind for scenario in planned.scenarios for kind in scenario.key.classes.values())
         TriageSummary(
-            rules=len(recording.system.alerts), pages_by_class=dict(sorted(classes.items())), rejected=planned.rejected
+            rules=len(recording.system.alerts),
+            pages_by_class=dict(sorted(classes.items())),
+            pages_left_out=planned.left_out,
+            rejected=planned.rejected,
         ).save(out / RESULT_FILE)
 
     inputs = {

@@ -34,6 +34,7 @@ _STEP_MINUTES = 3
 _SETTLING_MINUTES = 10
 _LONGEST_WAIT_MINUTES = 180
 _WATCHED_MINUTES = 240
+_SECOND_LOOK_MINUTES = 24
 
 
 def plan_scenarios(
@@ -91,7 +92,7 @@ class _Search:
     _roots: dict[Cause, Root] = field(default_factory=dict)
 
     def choose(self) -> list[Draft]:
-        """At most one scenario for each cast of faults that need a page and faults that are owned, by chance."""
+        """At most two scenarios for each cast of faults that need a page and faults that are owned, by chance."""
         options: dict[tuple[tuple[str, ...], ...], list[Draft]] = {}
         for now in self._moments():
             for draft in self._drafts(self.timeline.batch(now)):
@@ -107,6 +108,14 @@ class _Search:
                 chosen.append(found)
             else:
                 self.refuse(drafts[0].real, "its scenario would be a near copy of another")
+        # Earlier or later, the same faults stand at another stage and among other noise.
+        for _, drafts in sorted(options.items()):
+            firsts = [one.batch.now for one in drafts if any(one is other for other in chosen)]
+            apart = (one for one in drafts if firsts and abs(one.batch.now - firsts[0]) >= _SECOND_LOOK_MINUTES)
+            if found := next(
+                (one for one in apart if all(_shared(one, other) <= MOST_SHARED for other in chosen)), None
+            ):
+                chosen.append(found)
         return sorted(chosen, key=lambda draft: (draft.batch.now, len(draft.real)))
 
     def mended(self, draft: Draft) -> list[Root]:
