@@ -39,8 +39,8 @@ def judge(
 
     The jobs are only read. Run it again to retry what is unscored. Exits with 1 if any trial is.
     """
-    from orca_pipeline.evaluation.judging import JUDGED_FOLDER, Judging
-    from orca_pipeline.evaluation.trials import find_trials
+    from orca_pipeline.evaluation.judging import Judging
+    from orca_pipeline.evaluation.trials import JUDGED_FOLDER, find_trials
     from orca_pipeline.llm.client import ModelClient, Usage
     from orca_pipeline.publishing.revision import find_revision
     from orca_pipeline.stages.pipeline import BuildRequest

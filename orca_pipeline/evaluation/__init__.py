@@ -1,1 +1,1 @@
-"""What becomes of agents' trials: finding them in Harbor jobs, and judging them."""
+"""What becomes of agents' trials: loading, judging, reporting and ranking them."""

@@ -13,7 +13,7 @@ from pydantic import RootModel
 
 from orca_pipeline.documents import FORMAT_VERSION, Model, write_atomically
 from orca_pipeline.errors import InputError
-from orca_pipeline.evaluation.trials import Trial, trial_name
+from orca_pipeline.evaluation.trials import Trial, details_file, trial_name
 from orca_pipeline.grading.case import Case
 from orca_pipeline.grading.findings import FINDINGS, REPORT, BadAnswerError, read_answer_file
 from orca_pipeline.grading.judge import Judge, Question, UnscoredError
@@ -25,7 +25,6 @@ from orca_pipeline.publishing.revision import Revision
 from orca_pipeline.tasks.environment import packaged
 from orca_pipeline.tasks.rca.writer import WrittenTask, package_name
 
-JUDGED_FOLDER = "judged"
 _RULES = ("case", "findings", "judge", "prompts", "scoring", "verdict")
 
 
@@ -48,10 +47,6 @@ class Outcome(NamedTuple):
     """Why the trial is unscored."""
     kept: bool = False
     """An earlier run scored it."""
-
-
-def details_file(out: Path, trial: Path) -> Path:
-    return out / JUDGED_FOLDER / trial_name(trial) / "reward-details.json"
 
 
 class Judging:

@@ -2,13 +2,20 @@
 
 import os
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
-from typing import Self
+from typing import Annotated, Self
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field, NonNegativeInt
 
 from orca_pipeline.documents import read_document, validate
 from orca_pipeline.errors import InputError
+
+JUDGED_FOLDER = "judged"
+DETAILS_FILE = "reward-details.json"
+TIMEOUT = "AgentTimeoutError"
+
+_Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
 # Harbor's files, as far as they are read here. Their other keys are ignored.
@@ -20,10 +27,55 @@ class _VerifierResult(BaseModel):
     rewards: dict[str, float] | None = None
 
 
+class _ModelInfo(BaseModel):
+    name: str
+    provider: str | None = None
+
+
+class _AgentInfo(BaseModel):
+    name: str | None = None
+    version: str | None = None
+    model_info: _ModelInfo | None = None
+
+
+class _Usage(BaseModel):
+    n_input_tokens: NonNegativeInt | None = None
+    n_cache_tokens: NonNegativeInt | None = None
+    n_output_tokens: NonNegativeInt | None = None
+    cost_usd: _Amount | None = None
+
+
+class _AgentOptions(BaseModel, coerce_numbers_to_str=True):
+    reasoning_effort: str | None = None
+
+
+class _AgentConfig(BaseModel):
+    name: str | None = None
+    import_path: str | None = None
+    model_name: str | None = None
+    kwargs: _AgentOptions = _AgentOptions()
+
+
+class _TaskConfig(BaseModel):
+    path: Path | None = None
+    ref: str | None = None
+
+
+class _Config(BaseModel):
+    agent: _AgentConfig = _AgentConfig()
+    task: _TaskConfig = _TaskConfig()
+
+
 class _Result(BaseModel):
+    id: str | None = None
     task_name: str
+    config: _Config | None = None
+    agent_info: _AgentInfo = _AgentInfo()
+    agent_result: _Usage | None = None
     verifier_result: _VerifierResult | None = None
     exception_info: _Failure | None = None
+    started_at: datetime | None = None
+    finished_at: datetime | None = None
 
 
 class _LockedTask(BaseModel):
@@ -34,37 +86,95 @@ class _Lock(BaseModel):
     task: _LockedTask
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Trial:
+    """What Harbor recorded of one attempt at one task."""
+
     folder: Path
+    id: str | None
     task_name: str
     """The task's package, as `org/name`."""
     task_digest: str | None
-    """None where Harbor wrote no `lock.json`."""
+    """None where Harbor wrote no `lock.json`, and did not fetch the task by its digest."""
+    task_path: Path | None
+    """Where a local task was, on the machine that ran it."""
+    agent: str
+    agent_version: str | None
+    model: str | None
+    """With its provider, as `provider/name`."""
+    effort: str | None
     verified: bool
+    rewards: dict[str, float]
+    """As the verifier gave them. Empty for a hidden task."""
     exception_type: str | None
+    input_tokens: int | None
+    """The cached ones included."""
+    cache_tokens: int | None
+    output_tokens: int | None
+    cost_usd: float | None
+    started_at: datetime | None
+    finished_at: datetime | None
+
+    @property
+    def name(self) -> str:
+        return trial_name(self.folder)
 
     @property
     def answers(self) -> Path:
         """Where the verifier kept the agent's files."""
         return self.folder / "verifier"
 
+    @property
+    def duration_s(self) -> float | None:
+        return (self.finished_at - self.started_at).total_seconds() if self.started_at and self.finished_at else None
+
     @classmethod
     def read(cls, folder: Path) -> Self:
-        file, lock = folder / "result.json", folder / "lock.json"
+        file, lock, settings = folder / "result.json", folder / "lock.json", folder / "config.json"
         result = validate(_Result, read_document(file), file)
+        config = result.config or validate(_Config, read_document(settings) if settings.exists() else {}, settings)
+        usage, info = result.agent_result or _Usage(), result.agent_info
+        pinned = config.task.ref if (config.task.ref or "").startswith("sha256:") else None
         return cls(
-            folder,
-            result.task_name,
-            validate(_Lock, read_document(lock), lock).task.digest if lock.exists() else None,
-            result.verifier_result is not None,
-            result.exception_info.exception_type if result.exception_info else None,
+            folder=folder,
+            id=result.id,
+            task_name=result.task_name,
+            task_digest=validate(_Lock, read_document(lock), lock).task.digest if lock.exists() else pinned,
+            task_path=config.task.path,
+            agent=info.name or config.agent.name or config.agent.import_path or "unknown",
+            agent_version=info.version,
+            model=config.agent.model_name or _model_id(info.model_info),
+            effort=config.agent.kwargs.reasoning_effort,
+            verified=result.verifier_result is not None,
+            rewards=(result.verifier_result and result.verifier_result.rewards) or {},
+            exception_type=result.exception_info.exception_type if result.exception_info else None,
+            input_tokens=usage.n_input_tokens,
+            cache_tokens=usage.n_cache_tokens,
+            output_tokens=usage.n_output_tokens,
+            cost_usd=usage.cost_usd,
+            started_at=_zoned(result.started_at),
+            finished_at=_zoned(result.finished_at),
         )
+
+
+def _model_id(info: _ModelInfo | None) -> str | None:
+    if info is None:
+        return None
+    return info.name if info.provider in (None, "unknown") else f"{info.provider}/{info.name}"
+
+
+def _zoned(time: datetime | None) -> datetime | None:
+    return time.replace(tzinfo=UTC) if time and not time.tzinfo else time
 
 
 def trial_name(folder: Path) -> str:
     """`job/trial`, which is the same from whichever folder above it the trial was found."""
     return f"{folder.parent.name}/{folder.name}"
+
+
+def details_file(out: Path, trial: Path) -> Path:
+    """Where `judge` keeps its result for the trial."""
+    return out / JUDGED_FOLDER / trial_name(trial) / DETAILS_FILE
 
 
 def find_trials(jobs: Path) -> list[Path]:

@@ -1,0 +1,111 @@
+"""Harbor jobs, ours or ORCA-bench's, as one table with a row for each trial."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from orca_pipeline.errors import InputError
+from orca_pipeline.evaluation.scores import read_scores
+from orca_pipeline.evaluation.statistics import Observation
+from orca_pipeline.evaluation.task_facts import TaskCatalogue, TaskFacts
+from orca_pipeline.evaluation.trials import Trial, find_trials, trial_name
+
+
+class Contestant(NamedTuple):
+    """What results are grouped by."""
+
+    agent: str
+    model: str | None
+    effort: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class TrialRow:
+    trial: Trial
+    task: TaskFacts | None
+    """None where its metadata was not found. Such a trial is unscored, and never taken for a control."""
+    scores: dict[str, float] = field(default_factory=dict)
+    """Each from 0 to 1, by the names in `scores.METRICS`. What does not apply, or was not measured, is absent."""
+    judge: str | None = None
+    """The model whose verdict gave `rca_depth`."""
+    unscored: str | None = None
+    """Why there are no scores."""
+
+    @property
+    def contestant(self) -> Contestant:
+        return Contestant(self.trial.agent, self.trial.model, self.trial.effort)
+
+
+class Damaged(NamedTuple):
+    """A trial whose own record cannot be read, so that not even its agent is known."""
+
+    name: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class LoadedTrials:
+    rows: tuple[TrialRow, ...]
+    """In order of folder, the unscored ones included."""
+    damaged: tuple[Damaged, ...]
+    warnings: tuple[str, ...]
+
+    def by_contestant(self) -> dict[Contestant, list[TrialRow]]:
+        groups: dict[Contestant, list[TrialRow]] = {}
+        for row in self.rows:
+            groups.setdefault(row.contestant, []).append(row)
+        return dict(sorted(groups.items(), key=lambda group: [part or "" for part in group[0]]))
+
+
+def load_trials(
+    jobs: Path, dataset: Path | None = None, *, judge_effort: str | None = None, judged: Path | None = None
+) -> LoadedTrials:
+    """`dataset` is a revision, a publication or any folder of tasks. `judged` is the folder that `judge` wrote to.
+
+    With `judge_effort`, a verdict given at another effort is not used.
+    """
+    folders, catalogue = find_trials(jobs), TaskCatalogue(dataset)
+    rows, damaged, seen = [], [], set()
+    copies = other_versions = 0
+    for folder in folders:
+        try:
+            trial = Trial.read(folder)
+        except InputError as error:
+            damaged.append(Damaged(trial_name(folder), _within(folder, error)))
+            continue
+        if trial.id and (trial.id, folder.name) in seen:
+            copies += 1
+            continue
+        seen.add((trial.id, folder.name))
+        task = catalogue.facts_of(trial)
+        if isinstance(task, str):
+            rows.append(TrialRow(trial, None, unscored=task))
+            continue
+        other_versions += catalogue.is_another_version(trial)
+        try:
+            scores = read_scores(trial, task, judged, judge_effort)
+        except InputError as error:
+            rows.append(TrialRow(trial, task, unscored=_within(folder, error)))
+        else:
+            rows.append(TrialRow(trial, task, scores.values, scores.judge))
+    counted = {
+        "Copies of another trial, which count once": copies,
+        "Trials that ran another version of their task than the dataset has (if they ran a publication, give that "
+        "as the dataset)": other_versions,
+    }
+    return LoadedTrials(tuple(rows), tuple(damaged), tuple(f"{what}: {n:,}." for what, n in counted.items() if n))
+
+
+def observations(rows: Iterable[TrialRow], metric: str) -> list[Observation]:
+    """Of the rows that have this score."""
+    return [
+        Observation(row.scores[metric], row.task.name, row.task.cluster)
+        for row in rows
+        if row.task and metric in row.scores
+    ]
+
+
+def _within(folder: Path, error: InputError) -> str:
+    """So that a report is the same wherever the jobs lie."""
+    return str(error).replace(f"{folder}/", "")

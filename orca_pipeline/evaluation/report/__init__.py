@@ -1,0 +1,1 @@
+"""The results of Harbor jobs as tables, figures and a page."""

@@ -1,0 +1,106 @@
+"""Every number of a report. The tables, the figures and the page are all drawn from this.
+
+Scores are shares from 0 to 1. Names come from jobs and tasks, so they are untrusted text.
+"""
+
+from typing import Literal
+
+from orca_pipeline.documents import Model, Stored
+from orca_pipeline.evaluation.statistics import Difference, Estimate
+from orca_pipeline.publishing.audit.report import Baselines
+from orca_pipeline.tasks.triage.baselines import TriageBaselines
+
+Tasks = Literal["rca", "incident", "control", "triage"]
+"""`rca` is the incident tasks and the controls together."""
+Breakdown = Literal["overall", "difficulty", "section", "fault"]
+
+OVERALL = "all"
+
+
+class Slice(Model):
+    """One agent's results on some of the tasks."""
+
+    tasks: Tasks
+    by: Breakdown
+    value: str
+    """The tier, section or fault; `all` for `overall`."""
+    scored: int
+    unscored: int
+    mean_events: float | None
+    """Causes in a task, over the scored trials."""
+    metrics: dict[str, Estimate]
+    """By the names in `scores.METRICS`. One that no trial has is absent."""
+    unscored_as_zero: dict[str, float]
+    """The means of `reward`, `rca_accuracy`, `rca_depth` and `passed`, with each unscored trial as a 0."""
+
+
+class Usage(Model):
+    """Sums over all trials, scored or not. Each is None where no trial recorded it."""
+
+    input_tokens: int | None
+    cache_tokens: int | None
+    output_tokens: int | None
+    cost_usd: float | None
+    trials_with_cost: int
+    mean_duration_s: float | None
+
+
+class AgentResult(Model):
+    label: str
+    """Short, and unique in the report: the model's name, with the agent and effort where they are needed."""
+    agent: str
+    model: str | None
+    effort: str | None
+    versions: tuple[str, ...]
+    judges: tuple[str, ...]
+    trials: int
+    unscored: int
+    exceptions: dict[str, int]
+    usage: Usage
+    board: dict[str, float | str | None]
+    """ORCA-bench's nine leaderboard keys, in percent. They are None where there is no such task."""
+    slices: tuple[Slice, ...]
+
+    def slice(self, tasks: Tasks, by: Breakdown = "overall", value: str = OVERALL) -> Slice | None:
+        return next((each for each in self.slices if (each.tasks, each.by, each.value) == (tasks, by, value)), None)
+
+    def estimate(self, metric: str, tasks: Tasks = "incident", difficulty: str | None = None) -> Estimate | None:
+        found = self.slice(tasks, "difficulty", difficulty) if difficulty else self.slice(tasks)
+        return found.metrics.get(metric) if found else None
+
+
+class Comparison(Model):
+    first: str
+    second: str
+    """Labels. The first is the earlier in `Report.agents`."""
+    tasks: Tasks
+    metric: str
+    difference: Difference
+    adjusted_p_value: float
+    """By Holm's method, over all pairs on this metric."""
+
+
+class LeftOut(Model):
+    trial: str
+    """As `job/trial`."""
+    status: Literal["unscored", "damaged"]
+    agent: str | None
+    """Its label. That of a damaged trial is not known."""
+    reason: str
+
+
+class Report(Stored):
+    revision: str | None
+    """The dataset's id, where it is a revision."""
+    sources: tuple[str, ...]
+    """Where the tasks' telemetry came from, such as `simulated`."""
+    trials: int
+    """The unscored and damaged ones included."""
+    agents: tuple[AgentResult, ...]
+    """Best first: by reward on RCA tasks, then by triage pass rate."""
+    comparisons: tuple[Comparison, ...]
+    baselines: Baselines | None
+    triage_baselines: TriageBaselines | None
+    """Both are of the revision's tasks, whichever of them the agents ran."""
+    left_out: tuple[LeftOut, ...]
+    warnings: tuple[str, ...]

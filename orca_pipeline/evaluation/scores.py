@@ -1,0 +1,169 @@
+"""One trial's scores, from its verifier's files and from a judge's verdict."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pydantic import BaseModel
+
+from orca_pipeline.documents import read_document, validate
+from orca_pipeline.errors import InputError
+from orca_pipeline.evaluation.task_facts import TaskFacts
+from orca_pipeline.evaluation.trials import DETAILS_FILE, TIMEOUT, Trial, details_file
+from orca_pipeline.grading.scoring import Key, grade_answers
+from orca_pipeline.grading.verdict import roll_up
+
+EVIDENCE_METRICS = {
+    "mechanism_match": "Mechanism",
+    "incident_time_within_10min": "Inc. time",
+    "metrics_all_match": "Metrics (all)",
+    "metrics_any_match": "Metrics (any)",
+    "logs_all_match": "Logs (all)",
+    "logs_any_match": "Logs (any)",
+    "traces_all_match": "Traces (all)",
+    "traces_any_match": "Traces (any)",
+}
+METRICS = {
+    "reward": "Reward",
+    "rca_accuracy": "RCA accuracy",
+    "hallucinate_any": "Hallucination",
+    "rca_depth": "RCA depth",
+    "depth_zero": "Depth 0",
+    **EVIDENCE_METRICS,
+    "judge_rca_accuracy": "Judge's RCA accuracy",
+    "judge_hallucinate_any": "Judge's hallucination",
+    "precision": "Precision",
+    "recall": "Recall",
+    "false_alarm": "False alarms",
+    "abstained": "Abstained",
+    "invalid": "No valid answer",
+    "timed_out": "Timed out",
+    "passed": "Pass rate",
+    "graded_reward": "Graded reward",
+    "f1": "F1",
+}
+"""Each score's name, and its heading. `rca_depth` is a share of the top score."""
+
+_REWARDS = {
+    "incident": ("reward", "rca_accuracy", "hallucinate_any", "precision", "recall"),
+    "control": ("reward", "rca_accuracy", "false_alarm"),
+    "triage": ("reward",),
+}
+
+
+class Scores(NamedTuple):
+    values: dict[str, float]
+    judge: str | None = None
+
+
+class _Verdicts(BaseModel):
+    rubrics: list[dict[str, Any]] = []
+
+
+class _Stamp(BaseModel):
+    task: str
+
+
+class _Details(BaseModel):
+    mode: str | None = None
+    model: str | None = None
+    reasoning_effort: str | None = None
+    outcome: str | None = None
+    """Only the offline verifier gives one."""
+    error: str | None = None
+    nested: _Verdicts | None = None
+    trial: _Stamp | None = None
+
+
+class _TriageMetrics(BaseModel):
+    precision: float | None = None
+    recall: float | None = None
+    f1: float | None = None
+    graded_reward: float | None = None
+
+
+def read_scores(trial: Trial, task: TaskFacts, judged: Path | None, judge_effort: str | None) -> Scores:
+    """Raises InputError, with the reason, where the trial is unscored."""
+    if not trial.verified:
+        raise InputError(f"its verifier did not finish ({trial.exception_type or 'no cause recorded'})")
+    values, judge = _triage(trial) if task.kind == "triage" else _root_cause(trial, task, judged, judge_effort)
+    for name, value in values.items():
+        if not 0 <= value <= 1:
+            raise InputError(f"its {name} is {value}, which is not between 0 and 1")
+    return Scores(values | {"timed_out": float(trial.exception_type == TIMEOUT)}, judge)
+
+
+def _triage(trial: Trial) -> Scores:
+    if "reward" not in trial.rewards:
+        raise InputError("its verifier gave no reward")
+    reward, file = trial.rewards["reward"], trial.answers / "metrics.json"
+    values = {"reward": reward, "passed": float(reward >= 1)}
+    if file.exists():
+        return Scores(values | validate(_TriageMetrics, read_document(file), file).model_dump(exclude_none=True))
+    # A verifier writes no metrics for an answer that it refuses. NoiseBench's first one never wrote any.
+    return Scores(values if reward else values | {"graded_reward": 0.0})
+
+
+def _root_cause(trial: Trial, task: TaskFacts, judged: Path | None, judge_effort: str | None) -> Scores:
+    own = _read_details(trial.answers / DETAILS_FILE)
+    later = _Details()
+    if judged:
+        with suppress(InputError):  # `judge` redoes a result of its own that is damaged.
+            later = _read_details(details_file(judged, trial.folder))
+    if later.trial and later.trial.task != task.folder.name:
+        later = _Details()
+    rewards, outcome = trial.rewards, own.outcome
+    if not rewards and trial.task_name != task.name:
+        rewards, outcome = _grade_hidden(trial, task)
+    if "reward" not in rewards:
+        raise InputError("its verifier gave no reward")
+
+    verdicts = [details for details in (later, own) if details.nested and details.nested.rubrics]
+    # An empty report scores 0 without a model, at whatever effort.
+    wanted = [each for each in verdicts if judge_effort in (None, each.reasoning_effort) or each.mode == "empty_report"]
+    if outcome is None and "precision" not in rewards:  # ORCA-bench's verifier, whose reward is its judge's
+        if own.error and not verdicts:
+            raise InputError(f"its judge failed ({' '.join(own.error.split())[:200]})")
+        if verdicts and not wanted:
+            raise InputError(f"it was judged at the effort {verdicts[0].reasoning_effort}, not {judge_effort}")
+
+    values = _judged_values(wanted[0], task) if wanted else {}
+    values |= {name: rewards[name] for name in _REWARDS[task.kind] if name in rewards}
+    if task.kind == "incident" and "rca_accuracy" not in values:
+        raise InputError("it has neither an rca_accuracy nor a verdict")
+    if outcome:
+        values["invalid"] = float(outcome == "invalid")
+    if task.kind == "control":
+        values.setdefault("false_alarm", float(rewards["reward"] < 1))
+    elif outcome or wanted:
+        values["abstained"] = float(outcome == "abstained" if outcome else wanted[0].mode == "empty_report")
+    return Scores(values, wanted[0].model if wanted else None)
+
+
+def _read_details(file: Path) -> _Details:
+    return validate(_Details, read_document(file), file) if file.exists() else _Details()
+
+
+def _grade_hidden(trial: Trial, twin: TaskFacts) -> tuple[dict[str, float], str]:
+    if not trial.answers.is_dir():
+        raise InputError("its verifier/ folder is missing")
+    try:
+        key = Key.from_json(read_document(twin.folder / "tests" / "expected.json"))
+    except (InputError, LookupError, TypeError, ValueError) as error:
+        raise InputError("it ran a hidden task, whose twin has no key for the offline verifier") from error
+    grade = grade_answers(trial.answers, key)
+    return grade.rewards, grade.details["outcome"]
+
+
+def _judged_values(details: _Details, task: TaskFacts) -> dict[str, float]:
+    entries = details.nested.rubrics if details.nested else []
+    try:
+        rolled = roll_up(entries, is_control=task.kind == "control", is_empty=details.mode == "empty_report")
+        values = {"rca_depth": rolled["reward"], "depth_zero": rolled["rca_depth"] == 0}
+        if task.kind == "incident":
+            values |= {name: rolled[name] for name in EVIDENCE_METRICS}
+            for name in ("rca_accuracy", "hallucinate_any"):
+                values[name] = values[f"judge_{name}"] = rolled[name]
+        return {name: float(value) for name, value in values.items() if value is not None}
+    except (LookupError, TypeError, ValueError) as error:
+        raise InputError(f"the verdict in its {DETAILS_FILE} is damaged ({error!r})") from error

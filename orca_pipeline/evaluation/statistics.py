@@ -1,0 +1,216 @@
+"""Means and their uncertainty: ORCA-bench's standard errors, and intervals that respect shared incidents.
+
+Every score lies between 0 and 1.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from statistics import NormalDist, fmean
+from typing import NamedTuple
+
+from orca_pipeline.documents import Model
+
+_QUANTILE = 0.975
+_Z = NormalDist().inv_cdf(_QUANTILE)
+_NO_SPREAD = 1e-18
+FEWEST_PAIRS = 3
+
+
+class Observation(NamedTuple):
+    """One trial's score."""
+
+    value: float
+    task: str
+    cluster: str
+    """Tasks about the same incident share it."""
+
+
+class Estimate(Model):
+    n: int
+    """Trials."""
+    mean: float
+    stderr: float | None
+    """As in ORCA-bench's tables, which pool trials as if independent. None for one trial."""
+    tasks: int
+    clusters: int
+    task_mean: float
+    """Each task weighs the same. This is `mean` where all have as many trials."""
+    low: float
+    high: float
+    """The 95% interval of `task_mean`, clustered by incident. With one cluster it is 0 to 1."""
+
+
+class Difference(Model):
+    """The first agent less the second, over the tasks that both have a score for."""
+
+    tasks: int
+    clusters: int
+    mean: float
+    low: float
+    high: float
+    p_value: float
+
+
+class BoardMetric(NamedTuple):
+    """In percent, as ORCA-bench's leaderboard stores it."""
+
+    mean: float
+    stderr: float
+    display: str
+
+
+def mean_and_stderr(values: Sequence[float]) -> tuple[float, float | None]:
+    """As in ORCA-bench's tables."""
+    return fmean(values), math.sqrt(_variance(values) / len(values)) if len(values) > 1 else None
+
+
+def board_metric(observations: Sequence[Observation]) -> BoardMetric:
+    """ORCA-bench's leaderboard formula, kept as it is: one repeated task shrinks its error to almost nothing."""
+    tasks = list(_by_task(observations).values())
+    values = [observation.value for observation in observations]
+    if len(tasks) == len(values):
+        variance = _variance(values) / len(values)
+    else:
+        variance = math.fsum(_variance(trials) / len(trials) for trials in tasks) / len(tasks) ** 2
+    mean, stderr = 100 * fmean(values), 100 * math.sqrt(variance)
+    return BoardMetric(round(mean, 2), round(stderr, 2), f"**{mean:.1f}%** ± {stderr:.1f}%")
+
+
+def estimate(observations: Sequence[Observation]) -> Estimate:
+    """The interval is Wilson's, at the number of independent trials that the clustered variance is worth."""
+    spread = _Spread.of(_task_means(observations))
+    share = spread.mean
+    if spread.clusters == 1:
+        low, high = 0.0, 1.0
+    elif spread.variance < _NO_SPREAD:
+        # Nothing shows how alike an incident's tasks are, so each incident counts once.
+        low, high = _wilson(share, spread.clusters, _Z)
+    else:
+        low, high = _wilson(share, share * (1 - share) / spread.variance, spread.critical_value)
+    mean, stderr = mean_and_stderr([observation.value for observation in observations])
+    return Estimate(
+        n=len(observations),
+        mean=mean,
+        stderr=stderr,
+        tasks=spread.tasks,
+        clusters=spread.clusters,
+        task_mean=share,
+        low=low,
+        high=high,
+    )
+
+
+def compare(first: Sequence[Observation], second: Sequence[Observation]) -> Difference | None:
+    """Paired by task and clustered by incident. None where they share no task."""
+    from scipy.special import stdtr
+
+    ours, theirs = _task_means(first), _task_means(second)
+    differences = {key: mean - theirs[key] for key, mean in ours.items() if key in theirs}
+    if not differences:
+        return None
+    spread = _Spread.of(differences)
+    mean = spread.mean
+    if spread.clusters == 1:
+        low, high, p_value = -1.0, 1.0, 1.0
+    elif spread.variance < _NO_SPREAD:
+        # Every task differs alike. That is a sign test, and a share of unseen incidents could still go either way.
+        unseen = 1 - (1 - _QUANTILE) ** (1 / spread.clusters)
+        low, high = mean - unseen * (1 + mean), mean + unseen * (1 - mean)
+        p_value = 0.5 ** (spread.clusters - 1) if mean else 1.0
+    else:
+        stderr = math.sqrt(spread.variance)
+        margin = spread.critical_value * stderr
+        low, high = max(mean - margin, -1), min(mean + margin, 1)
+        p_value = 2 * float(stdtr(spread.freedom, -abs(mean) / stderr))
+    return Difference(tasks=spread.tasks, clusters=spread.clusters, mean=mean, low=low, high=high, p_value=p_value)
+
+
+def holm(p_values: Sequence[float]) -> list[float]:
+    """Adjusted for making all these comparisons at once, in the order given."""
+    adjusted, highest = [1.0] * len(p_values), 0.0
+    for rank, index in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
+        highest = adjusted[index] = max(highest, min(1.0, (len(p_values) - rank) * p_values[index]))
+    return adjusted
+
+
+def spearman(first: Sequence[float], second: Sequence[float]) -> float | None:
+    """None for too few pairs, or where one side never varies."""
+    from scipy.stats import spearmanr
+
+    if len(first) < FEWEST_PAIRS or len(set(first)) == 1 or len(set(second)) == 1:
+        return None
+    return float(spearmanr(first, second).statistic)
+
+
+def weighted_kappa(first: Sequence[float], second: Sequence[float]) -> float | None:
+    """Cohen's, with quadratic weights, on scores rounded to whole numbers (a half goes to the even one)."""
+    if len(first) < FEWEST_PAIRS:
+        return None
+    ours, theirs = [round(score) for score in first], [round(score) for score in second]
+    observed = fmean((one - other) ** 2 for one, other in zip(ours, theirs, strict=True))
+    by_chance = fmean(x * x for x in ours) + fmean(x * x for x in theirs) - 2 * fmean(ours) * fmean(theirs)
+    return 1 - observed / by_chance if by_chance > 0 else None
+
+
+class _Spread(NamedTuple):
+    mean: float
+    variance: float
+    """Of the mean."""
+    freedom: float
+    tasks: int
+    clusters: int
+
+    @classmethod
+    def of(cls, tasks: dict[tuple[str, str], float]) -> "_Spread":
+        """Bell and McCaffrey's variance and degrees of freedom, which hold up with few and uneven clusters."""
+        grouped = _grouped((cluster, value) for (cluster, _), value in tasks.items())
+        count, mean = len(tasks), fmean(tasks.values())
+        if len(grouped) == 1:
+            return cls(mean, 0, 0, count, 1)
+        shares = [(len(values) / count, fmean(values)) for values in grouped.values()]
+        clustered = math.fsum((share * (own - mean)) ** 2 / (1 - share) for share, own in shares)
+        odds = [share**2 / (1 - share) for share, _ in shares]
+        across = math.fsum(odds) ** 2 - math.fsum(each**2 for each in odds)
+        freedom = 1 / (math.fsum(share**2 for share, _ in shares) + across)
+        # A few incidents can agree by luck. Sharing one never makes tasks worth more than independent ones.
+        return cls(mean, max(clustered, _variance(list(tasks.values())) / count), freedom, count, len(grouped))
+
+    @property
+    def critical_value(self) -> float:
+        from scipy.special import stdtrit
+
+        return float(stdtrit(self.freedom, _QUANTILE))
+
+
+def _wilson(share: float, trials: float, critical_value: float) -> tuple[float, float]:
+    pull = critical_value**2 / trials
+    centre, margin = share + pull / 2, math.sqrt(pull * share * (1 - share) + pull**2 / 4)
+    return min(max((centre - margin) / (1 + pull), 0), share), max(min((centre + margin) / (1 + pull), 1), share)
+
+
+def _variance(values: Sequence[float]) -> float:
+    mean = fmean(values)
+    return math.fsum((value - mean) ** 2 for value in values) / max(len(values) - 1, 1)
+
+
+def _grouped(pairs: Iterable[tuple[str, float]]) -> dict[str, list[float]]:
+    groups = defaultdict(list)
+    for key, value in pairs:
+        groups[key].append(value)
+    return groups
+
+
+def _by_task(observations: Sequence[Observation]) -> dict[str, list[float]]:
+    if not observations:
+        raise ValueError("there is no score to average")
+    if not all(0 <= observation.value <= 1 for observation in observations):
+        raise ValueError("a score lies outside 0 to 1")
+    return _grouped((observation.task, observation.value) for observation in observations)
+
+
+def _task_means(observations: Sequence[Observation]) -> dict[tuple[str, str], float]:
+    """By cluster and task."""
+    clusters = {observation.task: observation.cluster for observation in observations}
+    tasks = _by_task(observations) if observations else {}
+    return {(clusters[task], task): fmean(values) for task, values in tasks.items()}

@@ -1,0 +1,182 @@
+"""What results need to know of each task, from a dataset on disk or from Harbor's cache."""
+
+import os
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel
+
+from orca_pipeline.documents import read_document, validate
+from orca_pipeline.errors import InputError
+from orca_pipeline.evaluation.trials import Trial
+
+Kind = Literal["incident", "control", "triage"]
+
+_TASK_FILE = "task.toml"
+_HIDDEN_SUFFIX = "-hidden"
+_HARBOR_PACKAGES = "~/.cache/harbor/tasks/packages"
+_PACKAGE = re.compile(r"[a-zA-Z0-9][\w.-]*/[a-zA-Z0-9][\w.-]*")
+_DIGEST = re.compile(r"sha256:([0-9a-f]{64})")
+# ORCA-bench has two names for each tier, and `hard` is in both sets.
+_DIFFICULTY_OF_GRANULARITY = {"easy": "easy", "hard": "medium", "universal": "hard"}
+
+
+@dataclass(frozen=True, slots=True)
+class TaskFacts:
+    name: str
+    """Its package. For a hidden task, that of its private twin."""
+    folder: Path
+    """With the answers."""
+    kind: Kind
+    difficulty: str | None
+    section: str | None
+    fault: str | None
+    """That of the incident which the task was made from. None for a control."""
+    events: int
+    cluster: str
+    """Tasks that share it are not independent: the start of the earliest cause, or of a control's source incident."""
+    split: str | None
+    source: str | None
+
+
+class _Event(BaseModel):
+    root_cause: str | None = None
+    event_time: datetime | None = None
+
+
+class _Metadata(BaseModel):
+    events: list[_Event] | None = None
+    difficulty: str | None = None
+    granularity: str | None = None
+    section: str | None = None
+    flag: str | None = None
+    incident_time: datetime | None = None
+    split: str | None = None
+    source: str | None = None
+
+
+class _Package(BaseModel):
+    name: str
+
+
+class _Config(BaseModel):
+    task: _Package | None = None
+    metadata: _Metadata = _Metadata()
+
+
+class _TriageKey(BaseModel):
+    labels: dict[str, str]
+    incidents: dict[str, str | None] = {}
+
+
+class _Listed(BaseModel):
+    name: str
+    digest: str
+
+
+class _Dataset(BaseModel):
+    tasks: list[_Listed] = []
+
+
+class TaskCatalogue:
+    """With a dataset, only its tasks are known. With none, each is sought where its trial found it."""
+
+    def __init__(self, dataset: Path | None) -> None:
+        self._dataset = dataset
+        self._by_folder: dict[Path, TaskFacts | str] = {}
+        self._folders: dict[str, Path] = {}
+        self._digests: dict[str, str] = {}
+        if dataset:
+            self._index(dataset)
+
+    def facts_of(self, trial: Trial) -> TaskFacts | str:
+        """Or the reason why they are not known."""
+        if self._dataset:
+            names = (trial.task_name.removesuffix(_HIDDEN_SUFFIX), trial.task_name)
+            folder = next((self._folders[name] for name in names if name in self._folders), None)
+            return self._read(folder) if folder else "its task is not in the dataset"
+        for folder in _places(trial):
+            if folder in self._by_folder or os.path.isfile(folder / _TASK_FILE):  # noqa: PTH113 (never raises)
+                facts = self._read(folder)
+                if isinstance(facts, str) or facts.name == trial.task_name:
+                    return facts
+        return "its task is neither where it ran nor in Harbor's cache; give --dataset"
+
+    def is_another_version(self, trial: Trial) -> bool:
+        """A task keeps its name from one revision to the next, though its answer may change."""
+        listed = self._digests.get(trial.task_name)
+        return bool(listed and trial.task_digest and listed != trial.task_digest)
+
+    def _index(self, dataset: Path) -> None:
+        if not dataset.is_dir():
+            raise InputError("not a folder; give a revision, a publication or a folder of tasks", file=dataset)
+        for parent, folders, files in os.walk(dataset):
+            folders.sort()
+            if _TASK_FILE in files:
+                folders.clear()
+                facts = self._read(Path(parent))
+                name = _name_in(Path(parent)) if isinstance(facts, str) else facts.name
+                self._folders.setdefault(name, Path(parent))
+            elif "dataset.toml" in files:
+                file = Path(parent, "dataset.toml")
+                listed = validate(_Dataset, read_document(file), file).tasks
+                self._digests |= {task.name: task.digest for task in listed}
+        if not self._folders:
+            raise InputError(f"holds no task: there is no {_TASK_FILE} below it", file=dataset)
+
+    def _read(self, folder: Path) -> TaskFacts | str:
+        if folder not in self._by_folder:
+            try:
+                self._by_folder[folder] = _read_facts(folder)
+            except InputError as error:
+                self._by_folder[folder] = f"its task cannot be used: {str(error).replace(f'{folder.parent}/', '')}"
+        return self._by_folder[folder]
+
+
+def _places(trial: Trial) -> list[Path]:
+    places = []
+    if _PACKAGE.fullmatch(trial.task_name) and (digest := _DIGEST.fullmatch(trial.task_digest or "")):
+        places.append(Path(_HARBOR_PACKAGES).expanduser() / trial.task_name / digest[1])
+    return [*places, trial.task_path] if trial.task_path else places
+
+
+def _name_in(folder: Path) -> str:
+    with suppress(InputError, LookupError, TypeError):
+        return str(read_document(folder / _TASK_FILE)["task"]["name"])
+    return folder.name
+
+
+def _read_facts(folder: Path) -> TaskFacts:
+    file, triage_file = folder / _TASK_FILE, folder / "tests" / "ground_truth.json"
+    config = validate(_Config, read_document(file), file)
+    name, told = config.task.name if config.task else folder.name, config.metadata
+    kind: Kind
+    if told.events is not None:
+        kind = "incident" if told.events else "control"
+        starts = [event.event_time for event in told.events if event.event_time] or [told.incident_time]
+        cluster = min((_second(start) for start in starts if start), default=name)
+    elif triage_file.is_file():
+        key = validate(_TriageKey, read_document(triage_file), triage_file)
+        kind, cluster = "triage", min(filter(None, key.incidents.values()), default=name)
+    else:
+        raise InputError("lists no `events`; for a hidden task, give the revision as --dataset", file=file)
+    return TaskFacts(
+        name=name,
+        folder=folder,
+        kind=kind,
+        difficulty=told.difficulty or _DIFFICULTY_OF_GRANULARITY.get(told.granularity or ""),
+        section=told.section,
+        fault=(told.flag or told.events[0].root_cause) if told.events else None,
+        events=len(told.events or ()),
+        cluster=cluster,
+        split=told.split,
+        source=told.source,
+    )
+
+
+def _second(time: datetime) -> str:
+    return f"{time.astimezone(UTC) if time.tzinfo else time:%Y-%m-%dT%H:%M:%SZ}"
