@@ -1,0 +1,121 @@
+"""The report's figures, under ORCA-bench's file names. Agents stand in the report's order, best first."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from orca_pipeline.evaluation.plotting import model_colours, plot_style, save_figure
+from orca_pipeline.evaluation.report.figures_bars import Bar, Panel, Row, Series, bar_sheet
+from orca_pipeline.evaluation.report.model import AgentResult, Report, Tasks
+from orca_pipeline.evaluation.statistics import Estimate
+
+FOLDER = "figures"
+HEADLINE = "rca_and_hallucination"
+BY_DIFFICULTY = "rca_difficulty_bars"
+TRIAGE = "triage_pass_rate"
+
+_TIERS = {"easy": "#c2e3b4", "medium": "#74c08a", "hard": "#2c8c62"}
+_CONTROL, _NEUTRAL = "#b4bac2", "#7fa6d1"
+_MOST_COLOURS = 9  # Nobody tells more apart, and each row has its name.
+_NO_TRIAL = "No scored trial\nof such a task"
+_NO_VERDICT = "Not measured: depth needs\na judge's scores"
+
+
+@dataclass(frozen=True)
+class _Plan:
+    agents: Sequence[AgentResult]
+    panels: Sequence[Panel]
+    full_scale: bool = True
+
+
+def draw_figures(report: Report, out: Path) -> list[Path]:
+    """Writes each figure that has trials behind it into `out/figures`, as PDF and PNG, and removes the others."""
+    colours = model_colours(agent.model or agent.agent for agent in report.agents)
+    if len(colours) > _MOST_COLOURS:
+        colours = dict.fromkeys(colours, _NEUTRAL)
+    written: list[Path] = []
+    with plot_style():
+        for name, plan in _plans(report).items():
+            if not plan.agents:
+                for suffix in ("pdf", "png"):  # Of an earlier report on other jobs.
+                    (out / FOLDER / f"{name}.{suffix}").unlink(missing_ok=True)
+                continue
+            rows = [Row(agent.label, colours[agent.model or agent.agent]) for agent in plan.agents]
+            sheet = bar_sheet(rows, plan.panels, _note(report, plan), full_scale=plan.full_scale)
+            written += save_figure(sheet, out / FOLDER, name)
+    return written
+
+
+def _plans(report: Report) -> dict[str, _Plan]:
+    def who_ran(tasks: Tasks) -> list[AgentResult]:
+        return [agent for agent in report.agents if agent.slice(tasks)]
+
+    rca, triage = who_ran("rca"), who_ran("triage")
+    incident = who_ran("incident")
+
+    def single(title: str, metric: str, tier: str | None, better: str) -> Panel:
+        return Panel(title, f"% ({better} is better)", [_series(incident, metric, "incident", tier)], _NO_TRIAL)
+
+    headline = [
+        single("RCA accuracy,\nmedium tasks", "rca_accuracy", "medium", "higher"),
+        single("RCA accuracy,\nhard tasks", "rca_accuracy", "hard", "higher"),
+        single("Hallucination,\nall incident tasks", "hallucinate_any", None, "lower"),
+    ]
+    depth = [_series(rca, "rca_depth", "control", None, "Control", _CONTROL), *_tiers(rca, "rca_depth", "incident")]
+    plans = {
+        HEADLINE: _Plan(incident, headline, full_scale=False),
+        BY_DIFFICULTY: _Plan(rca, [_accuracy("RCA accuracy", _tiers(rca, "rca_accuracy", "incident")), _depth(depth)]),
+    }
+    # ORCA-bench's accuracy is 0 on every control, so the share that was passed is drawn for those.
+    kinds: tuple[tuple[Tasks, str, str], ...] = (
+        ("incident", "rca_accuracy", "RCA accuracy on incident tasks"),
+        ("control", "reward", "Reward on control tasks"),
+    )
+    for tasks, metric, title in kinds:
+        agents = who_ran(tasks)
+        plans[f"accuracy_by_granularity_{tasks}"] = _Plan(agents, [_accuracy(title, _tiers(agents, metric, tasks))])
+        panel = _depth(_tiers(agents, "rca_depth", tasks), f"RCA depth on {tasks} tasks")
+        plans[f"partial_accuracy_by_granularity_{tasks}"] = _Plan(agents, [panel])
+    passed = [_series(triage, "passed", "triage", None, "All", _NEUTRAL), *_tiers(triage, "passed", "triage")]
+    return plans | {TRIAGE: _Plan(triage, [_accuracy("Triage pass rate", passed)])}
+
+
+def _accuracy(title: str, series: Sequence[Series]) -> Panel:
+    return Panel(title, "% (higher is better)", series, _NO_TRIAL)
+
+
+def _depth(series: Sequence[Series], title: str = "RCA depth") -> Panel:
+    return Panel(title, "% of the top score (higher is better)", series, _NO_VERDICT)
+
+
+def _tiers(agents: Sequence[AgentResult], metric: str, tasks: Tasks) -> list[Series]:
+    return [_series(agents, metric, tasks, tier, tier.capitalize(), colour) for tier, colour in _TIERS.items()]
+
+
+def _series(
+    agents: Sequence[AgentResult],
+    metric: str,
+    tasks: Tasks,
+    tier: str | None,
+    label: str = "",
+    colour: str | None = None,
+) -> Series:
+    return Series([_bar(agent.estimate(metric, tasks, tier)) for agent in agents], label, colour)
+
+
+def _bar(found: Estimate | None) -> Bar | None:
+    return found and Bar(100 * found.mean, 100 * (found.stderr or 0), (100 * found.low, 100 * found.high), found.n)
+
+
+def _note(report: Report, plan: _Plan) -> str:
+    """A figure travels without its page, so it says itself what it rests on."""
+    notes = []
+    if counts := [bar.trials for panel in plan.panels for bar in panel.bars]:
+        least, most = min(counts), max(counts)
+        notes.append("Thick whisker: ± 1 standard error over trials. Thin: 95% interval, clustered by incident.")
+        notes.append(f"Trials per bar: {least:,}." if least == most else f"Trials per bar: {least:,} to {most:,}.")
+    if any(agent.unscored for agent in plan.agents):
+        notes.append("Unscored trials are left out.")
+    if "simulated" in report.sources:
+        notes.append("The telemetry is simulated." if len(report.sources) == 1 else "Some telemetry is simulated.")
+    return " ".join(notes)
