@@ -110,7 +110,7 @@ def _root_cause(trial: Trial, task: TaskFacts, judged: Path | None, judge_effort
     if judged:
         with suppress(InputError):  # `judge` redoes a result of its own that is damaged.
             later = _read_details(details_file(judged, trial.folder))
-    if later.trial and later.trial.task != task.folder.name:
+    if later.trial and later.trial.task != task.name.rpartition("/")[2]:
         later = _Details()
     rewards, outcome = trial.rewards, own.outcome
     if not rewards and trial.task_name != task.name:
@@ -119,8 +119,7 @@ def _root_cause(trial: Trial, task: TaskFacts, judged: Path | None, judge_effort
         raise InputError("its verifier gave no reward")
 
     verdicts = [details for details in (later, own) if details.nested and details.nested.rubrics]
-    # An empty report scores 0 without a model, at whatever effort.
-    wanted = [each for each in verdicts if judge_effort in (None, each.reasoning_effort) or each.mode == "empty_report"]
+    wanted = [each for each in verdicts if judge_effort in (None, each.reasoning_effort)]
     if outcome is None and "precision" not in rewards:  # ORCA-bench's verifier, whose reward is its judge's
         if own.error and not verdicts:
             raise InputError(f"its judge failed ({' '.join(own.error.split())[:200]})")

@@ -1,0 +1,37 @@
+"""The options of the commands that read Harbor jobs."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from orca_pipeline.cli.shared import Shared
+
+DatasetOption = Annotated[
+    str | None,
+    typer.Option(
+        "--dataset",
+        metavar="REVISION",
+        help="A revision, a publication or a folder of tasks. Default: where the trials found their tasks.",
+    ),
+]
+EffortOption = Annotated[
+    str | None, typer.Option("-e", "--effort", metavar="LEVEL", help="Use only verdicts of this judge's effort.")
+]
+OutOption = Annotated[
+    Path | None,
+    typer.Option("-od", "--output-dir", metavar="OUT", help="As for judge. Default: results, in the data folder."),
+]
+
+
+def dataset_folder(shared: Shared, dataset: str | None) -> Path | None:
+    """A folder as it is given, and else the revision of that id or tag."""
+    from orca_pipeline.publishing.revision import find_revision
+
+    if dataset is None:
+        return None
+    return Path(dataset) if Path(dataset).is_dir() else find_revision(dataset, shared.data_folder().root).path
+
+
+def results_folder(shared: Shared, out: Path | None) -> Path:
+    return (out or shared.data_folder().root / "results").resolve()

@@ -1,0 +1,143 @@
+"""A report's numbers for other programs: CSV files that are safe in a spreadsheet, and `summary.json`."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from orca_pipeline.documents import FORMAT_VERSION
+from orca_pipeline.evaluation.loading import LoadedTrials
+from orca_pipeline.evaluation.report.model import AgentResult, Breakdown, LeftOut, Report, Tasks, Usage
+from orca_pipeline.evaluation.scores import METRICS
+from orca_pipeline.evaluation.statistics import Difference, Estimate
+
+_Row = Mapping[str, object]
+
+_FORMULA = re.compile(r"[\t\r]|\s*[=+@-]")
+_WHO = ("label", "agent", "model", "effort")
+_TRIAL = ("agent", "agent_version", "model", "effort", "task_name", "exception_type")
+_SPENT = ("input_tokens", "cache_tokens", "output_tokens", "cost_usd", "duration_s")
+_TASK = ("kind", "split", "difficulty", "section", "fault", "events", "cluster")
+_ACCURACY_FILES: dict[str, Breakdown] = {
+    "accuracy.csv": "overall",
+    "accuracy_by_difficulty.csv": "difficulty",
+    "accuracy_by_section.csv": "section",
+    "accuracy_by_fault.csv": "fault",
+}
+_SUMMARY: dict[str, tuple[str, Tasks, str | None]] = {
+    "rca_accuracy_incident_medium": ("rca_accuracy", "incident", "medium"),
+    "rca_accuracy_incident_hard": ("rca_accuracy", "incident", "hard"),
+    "hallucinate_any_incident": ("hallucinate_any", "incident", None),
+    "rca_accuracy_incident_easy": ("rca_accuracy", "incident", "easy"),
+    "rca_accuracy_incident": ("rca_accuracy", "incident", None),
+    "rca_depth_incident": ("rca_depth", "incident", None),
+    "reward": ("reward", "rca", None),
+    "precision_incident": ("precision", "incident", None),
+    "abstained_incident": ("abstained", "incident", None),
+    "false_alarm_control": ("false_alarm", "control", None),
+    "timed_out": ("timed_out", "rca", None),
+    "pass_rate_triage": ("passed", "triage", None),
+    "graded_reward_triage": ("graded_reward", "triage", None),
+}
+
+
+def sheets(report: Report, loaded: LoadedTrials) -> dict[str, str]:
+    """Each file's text, by its name. Scores are shares from 0 to 1, and the columns never vary."""
+    slices = (*_WHO, "tasks", "by", "value", "scored", "unscored")
+    wide = (*slices, "mean_events", *(f"{metric}{end}" for metric in METRICS for end in ("", "_stderr")))
+    long = (*slices, "metric", *(_estimate_column(name) for name in Estimate.model_fields), "unscored_as_zero")
+    paired = ("first", "second", "tasks", "metric", *map(_estimate_column, Difference.model_fields), "adjusted_p_value")
+    comparisons = (each.model_dump() | _estimate_row(each.difference) for each in report.comparisons)
+    usage = (_who(agent) | {"trials": agent.trials} | agent.usage.model_dump() for agent in report.agents)
+    return {
+        **{name: _sheet(wide, _wide_rows(report, by)) for name, by in _ACCURACY_FILES.items()},
+        "estimates.csv": _sheet(long, _long_rows(report)),
+        "comparisons.csv": _sheet(paired, comparisons),
+        "usage.csv": _sheet((*_WHO, "trials", *Usage.model_fields), usage),
+        "trials.csv": _sheet(("trial", *_TRIAL, *_TASK, "judge", "unscored", *METRICS, *_SPENT), _trial_rows(loaded)),
+        "left_out.csv": _sheet(tuple(LeftOut.model_fields), (each.model_dump() for each in report.left_out)),
+    }
+
+
+def summary(report: Report) -> list[dict[str, object]]:
+    """In percent, as on ORCA-bench's leaderboard."""
+    return [_summary(agent) for agent in report.agents]
+
+
+def _summary(agent: AgentResult) -> dict[str, object]:
+    entry = {"format_version": FORMAT_VERSION} | _who(agent)
+    entry |= {"agent_versions": agent.versions, "trials": agent.trials, "unscored": agent.unscored}
+    for key, (metric, tasks, tier) in _SUMMARY.items():
+        found = agent.estimate(metric, tasks, tier)
+        part = agent.slice(tasks, "difficulty", tier) if tier else agent.slice(tasks)
+        entry[key] = _percent(found.mean if found else None)
+        entry[f"{key}_stderr"] = _percent(found.stderr if found else None)
+        entry[f"{key}_interval"] = [_percent(found.low), _percent(found.high)] if found else None
+        if part and metric in part.unscored_as_zero:
+            entry[f"{key}_unscored_as_zero"] = _percent(part.unscored_as_zero[metric])
+    used = agent.usage
+    tokens = [count for count in (used.input_tokens, used.output_tokens) if count is not None]
+    return {
+        **entry,
+        **agent.board,
+        "total_tokens": sum(tokens) if tokens else None,
+        "total_cost_usd": None if used.cost_usd is None else round(used.cost_usd, 2),
+    }
+
+
+def _percent(share: float | None) -> float | None:
+    return None if share is None else round(100 * share, 2)
+
+
+def _who(agent: AgentResult) -> dict[str, object]:
+    return {name: getattr(agent, name) for name in _WHO}
+
+
+def _estimate_column(name: str) -> str:
+    return "task_count" if name == "tasks" else name
+
+
+def _estimate_row(found: Estimate | Difference) -> dict[str, object]:
+    return {_estimate_column(name): value for name, value in found}
+
+
+def _wide_rows(report: Report, by: Breakdown) -> Iterator[_Row]:
+    for agent in report.agents:
+        for part in (each for each in agent.slices if each.by == by):
+            means = {metric: found.mean for metric, found in part.metrics.items()}
+            errors = {f"{metric}_stderr": found.stderr for metric, found in part.metrics.items()}
+            yield _who(agent) | dict(part) | means | errors
+
+
+def _long_rows(report: Report) -> Iterator[_Row]:
+    for agent in report.agents:
+        for part in agent.slices:
+            for metric, found in part.metrics.items():
+                as_zero = {"unscored_as_zero": part.unscored_as_zero.get(metric)}
+                yield _who(agent) | dict(part) | {"metric": metric} | _estimate_row(found) | as_zero
+
+
+def _trial_rows(loaded: LoadedTrials) -> Iterator[_Row]:
+    for row in loaded.rows:
+        yield {
+            "trial": row.trial.name,
+            **{name: getattr(row.trial, name) for name in (*_TRIAL, *_SPENT)},
+            **{name: getattr(row.task, name) for name in _TASK if row.task},
+            "judge": row.judge,
+            "unscored": row.unscored,
+            **row.scores,
+        }
+
+
+def _sheet(columns: Sequence[str], rows: Iterable[_Row]) -> str:
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(columns)
+    writer.writerows([_cell(row.get(column)) for column in columns] for row in rows)
+    return text.getvalue()
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, float):
+        return f"{value:.10g}"
+    return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value

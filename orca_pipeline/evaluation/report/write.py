@@ -1,0 +1,93 @@
+"""From Harbor jobs to a folder of results."""
+
+import json
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from orca_pipeline.documents import write_atomically
+from orca_pipeline.errors import InputError
+from orca_pipeline.evaluation.loading import LoadedTrials, load_trials
+from orca_pipeline.evaluation.report.build import build_report
+from orca_pipeline.evaluation.report.markdown import printable, to_markdown
+from orca_pipeline.evaluation.report.model import Report
+from orca_pipeline.evaluation.report.sheets import sheets, summary
+from orca_pipeline.publishing.manifest import MANIFEST_FILE, RECORDS_FILE
+from orca_pipeline.publishing.publication import PUBLICATION_FILE, Publication
+from orca_pipeline.publishing.revision import Revision
+
+REPORT_FILE = "report.json"
+MARKDOWN_FILE = "report.md"
+SUMMARY_FILE = "summary.json"
+
+
+def write_report(
+    jobs: Path,
+    dataset: Path | None,
+    out: Path,
+    *,
+    judge_effort: str | None = None,
+    judged: Path | None = None,
+    models: Sequence[str] = (),
+    figures: bool = True,
+) -> Report:
+    """`judged` is the folder that `judge` wrote to, by default `out`.
+
+    With `models`, only agents whose model or name holds one of these, in any letter case, are reported.
+    With `figures` off, neither they nor the page are made.
+    """
+    if out.exists() and not out.is_dir():
+        raise InputError("not a folder", file=out)
+    loaded = _only(models, load_trials(jobs, dataset, judge_effort=judge_effort, judged=judged or out))
+    _check_usable(loaded, jobs, out, judge_effort)
+    report = build_report(loaded, _revision_of(dataset) if dataset else None)
+    report.save(out / REPORT_FILE)
+    files = {MARKDOWN_FILE: to_markdown(report), SUMMARY_FILE: json.dumps(summary(report), indent=2) + "\n"}
+    for name, text in (files | sheets(report, loaded)).items():
+        write_atomically(out / name, text)
+    if figures:
+        from orca_pipeline.evaluation.report.figures import draw_figures
+        from orca_pipeline.evaluation.report.page import write_page
+
+        draw_figures(report, out)
+        write_page(report, out)
+    return report
+
+
+def _only(models: Sequence[str], loaded: LoadedTrials) -> LoadedTrials:
+    if not models:
+        return loaded
+    names = {who: f"{who.agent} {who.model or ''}".strip() for who in loaded.by_contestant()}
+    chosen = set()
+    for part in models:
+        matches = {who for who, name in names.items() if part.casefold() in name.casefold()}
+        if not matches:
+            raise InputError(f"no agent or model has {part!r} in its name; there are {sorted(set(names.values()))}")
+        chosen |= matches
+    return replace(loaded, rows=tuple(row for row in loaded.rows if row.contestant in chosen))
+
+
+def _check_usable(loaded: LoadedTrials, jobs: Path, out: Path, judge_effort: str | None) -> None:
+    reasons = [*(row.unscored for row in loaded.rows), *(each.reason for each in loaded.damaged)]
+    if all(reasons):
+        reason, count = Counter(reasons).most_common(1)[0]
+        raise InputError(
+            f"no trial has a score. For {count:,} of {len(reasons):,}: {printable(reason or '')}", file=jobs
+        )
+    if judge_effort and not any("rca_depth" in row.scores for row in loaded.rows):
+        raise InputError(f"no trial was judged at the effort {judge_effort!r}; run `judge`, or leave out -e", file=jobs)
+    place = out.resolve()
+    if trial := next((row.trial for row in loaded.rows if place.is_relative_to(row.trial.folder)), None):
+        raise InputError(f"lies in the trial {trial.name}, which is Harbor's to write; give another folder", file=out)
+
+
+def _revision_of(dataset: Path) -> Revision | None:
+    """The one that this folder is, is a dataset of, or was published from."""
+    folder = dataset.resolve()
+    for place in (folder, *folder.parents[:2]):
+        if (place / PUBLICATION_FILE).is_file():
+            place = place.parent.parent.parent / "revisions" / Publication.open(place).revision
+        if (place / MANIFEST_FILE).is_file() and (place / RECORDS_FILE).is_file():
+            return Revision.open(place)
+    return None
