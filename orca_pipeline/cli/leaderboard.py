@@ -1,0 +1,165 @@
+"""`leaderboard`: from Harbor jobs to submissions, their checks, and the page."""
+
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from orca_pipeline.cli.shared import Shared, command, shared_options, shown
+from orca_pipeline.errors import InputError, RunError
+
+if TYPE_CHECKING:
+    from orca_pipeline.evaluation.leaderboard.boards import Boards
+    from orca_pipeline.evaluation.leaderboard.verdict import Verdict
+
+app = typer.Typer(help="Submit jobs, check submissions, and rank them.", callback=shared_options, no_args_is_help=True)
+
+_LISTED = 5
+
+
+def _option(*names: str, metavar: str, text: str) -> object:
+    return typer.Option(*names, metavar=metavar, help=text, show_default=False)
+
+
+_Submissions = Annotated[
+    list[Path] | None,
+    typer.Argument(metavar="[SUBMISSION]...", help="Files, or folders of them. Default: those that `submit` wrote."),
+]
+_Dataset = Annotated[
+    str, _option("--dataset", metavar="REVISION", text="A revision's folder or id, or a publication's folder.")
+]
+_AllowCredits = Annotated[bool, typer.Option("--allow-credits", help="Accept `credited_trials` as a maintainer's.")]
+
+
+@app.command()
+@command
+def submit(
+    shared: Shared,
+    folders: Annotated[list[Path] | None, typer.Argument(metavar="[JOBS]...", help="The same as -jd.")] = None,
+    jobs: Annotated[
+        list[Path] | None, _option("-jd", "--jobs-dir", metavar="JOBS", text="A Harbor job, or a folder of jobs.")
+    ] = None,
+    out: Annotated[
+        Path | None,
+        _option("-od", "--output-dir", metavar="OUT", text="Default: leaderboard/submissions, in the data folder."),
+    ] = None,
+    dataset: Annotated[
+        str | None, _option("--dataset", metavar="REVISION", text="Leave out trials of any other dataset.")
+    ] = None,
+    names: Annotated[Path | None, _option("--names", metavar="FILE", text="A display_names.json.")] = None,
+) -> None:
+    """Write one submission for each board, agent, version, model and effort, with the saved answers in it."""
+    from orca_pipeline.evaluation.leaderboard.run import SUBMISSIONS_FOLDER
+    from orca_pipeline.evaluation.leaderboard.submit import submit_jobs
+
+    if not (trees := [*(folders or ()), *(jobs or ())]):
+        raise InputError("give the jobs, with -jd")
+    boards = _boards(shared, dataset) if dataset else None
+    files, left_out = submit_jobs(trees, out or _home(shared) / SUBMISSIONS_FOLDER, boards, names)
+    for reason, count in Counter(trial.reason for trial in left_out).items():
+        examples = ", ".join([trial.trial for trial in left_out if trial.reason == reason][:_LISTED])
+        typer.echo(f"Left out {count:,} ({examples}{', ...' * (count > _LISTED)}): {reason}", err=True)
+    if not files:
+        raise RunError("no trial belongs on a board, so no submission was written")
+    if any(submission.board == "private" for submission in files.values()):
+        typer.echo("A -private.json file holds answers to hidden tasks: show it to the maintainers alone.", err=True)
+    written = [
+        {"path": shown(file), "board": each.board, **each.source_filter.model_dump(), "trials": len(each.trials)}
+        for file, each in files.items()
+    ]
+    shared.say(
+        {"submissions": written, "left_out": [trial.model_dump() for trial in left_out]},
+        "\n".join(f"{each['path']}: {each['trials']:,} trials" for each in written),
+    )
+
+
+@app.command()
+@command
+def check(
+    shared: Shared,
+    dataset: _Dataset,
+    submissions: _Submissions = None,
+    allow_credits: _AllowCredits = False,
+    write: Annotated[bool, typer.Option("--write", help="Put the metrics into each file that passes.")] = False,
+) -> None:
+    """Apply the checks, and grade the saved answers again. Exits with 1 if any submission fails."""
+    from orca_pipeline.evaluation.leaderboard.verdict import check_files
+
+    verdicts = check_files(_files(shared, submissions), _boards(shared, dataset), allow_credits=allow_credits)
+    passed = all(verdict.passed for verdict in verdicts)
+    if write:
+        for verdict in verdicts:
+            verdict.write_metrics()
+    shared.say(
+        {"passed": passed, "submissions": [verdict.summary() for verdict in verdicts]},
+        "\n\n".join(map(_described, verdicts)),
+    )
+    if not passed:
+        raise typer.Exit(1)
+
+
+@app.command()
+@command
+def render(
+    shared: Shared,
+    dataset: _Dataset,
+    submissions: _Submissions = None,
+    out: Annotated[
+        Path | None, _option("-od", "--output-dir", metavar="OUT", text="Default: leaderboard, in the data folder.")
+    ] = None,
+    title: Annotated[str, _option("--title", metavar="TEXT", text="The page's heading.")] = "Leaderboard",
+    allow_credits: _AllowCredits = False,
+) -> None:
+    """Check the submissions, and rank those that pass on a static page. Exits with 1 if any was left off."""
+    from orca_pipeline.evaluation.leaderboard.run import render_files
+
+    files, boards = _files(shared, submissions), _boards(shared, dataset)
+    summary = render_files(files, boards, out or _home(shared), title=title, allow_credits=allow_credits)
+    lines = [
+        f"{row.board:<8}{row.rank:>3}  {row.metrics[f'{row.ranked_by}_display']}  {row.file}".replace("**", "")
+        for row in summary.rows
+    ]
+    lines += [f"Left off {each.file!r}: {'; '.join(each.problems)}" for each in summary.refused]
+    document = summary.model_dump(mode="json") | {"page": shown(summary.page)}
+    shared.say(document, "\n".join([*lines, f"The page is {shown(summary.page)}"]))
+    if summary.refused:
+        raise typer.Exit(1)
+
+
+def _home(shared: Shared) -> Path:
+    return shared.data_folder().root / "leaderboard"
+
+
+def _files(shared: Shared, given: list[Path] | None) -> list[Path]:
+    from orca_pipeline.evaluation.leaderboard.run import SUBMISSIONS_FOLDER
+    from orca_pipeline.evaluation.leaderboard.submission import submission_files
+
+    return submission_files(given or [_home(shared) / SUBMISSIONS_FOLDER])
+
+
+def _boards(shared: Shared, dataset: str) -> "Boards":
+    from orca_pipeline.evaluation.leaderboard.boards import Boards
+    from orca_pipeline.publishing.publication import PUBLICATION_FILE
+    from orca_pipeline.publishing.revision import find_revision
+
+    is_publication = Path(dataset, PUBLICATION_FILE).is_file()
+    return Boards.open(Path(dataset) if is_publication else find_revision(dataset, shared.data_folder().root).path)
+
+
+def _described(verdict: "Verdict") -> str:
+    lines = [f"{verdict.file.name!r} {'passes' if verdict.passed else 'FAILS'}"]
+    lines += [f"  FAILED  {each.name}: {problem}" for each in verdict.checks for problem in each.problems]
+    if passed := [each.name for each in verdict.checks if each.passed]:
+        lines.append(f"  passed  {', '.join(passed)}")
+    if verdict.score is None:
+        return "\n".join([*lines, "  It gets a score once it passes every check."])
+    counts = verdict.trial_counts()
+    lines.append(f"  trials  {', '.join(f'{count:,} {what}' for what, count in counts.items() if count)}")
+    lines += [f"  errors  {count:,} {name!r}" for name, count in verdict.errors().items()]
+    for key, value in verdict.score.metrics().items():
+        if key.endswith("_display"):
+            lines.append(f"  {key.removesuffix('_display'):<30}{str(value).replace('**', '')}")
+        elif key.startswith("total_"):
+            lines.append(f"  {key:<30}{value:,}")
+    return "\n".join(lines)

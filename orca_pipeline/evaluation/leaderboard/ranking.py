@@ -1,0 +1,119 @@
+"""The boards' rows, in order, with their intervals and ties. Nothing in them is about a single task."""
+
+from collections.abc import Sequence
+from itertools import combinations
+
+from pydantic import JsonValue
+
+from orca_pipeline.documents import Model, Stored
+from orca_pipeline.evaluation.leaderboard.boards import Boards
+from orca_pipeline.evaluation.leaderboard.scoring import MEDIUM, REWARD, Score
+from orca_pipeline.evaluation.leaderboard.submission import BoardName, Metadata, SourceFilter
+from orca_pipeline.evaluation.leaderboard.verdict import Verdict
+from orca_pipeline.evaluation.statistics import compare, estimate
+
+_DECIMALS = 4
+
+
+class Rate(Model):
+    mean_percent: float
+    low_percent: float
+    high_percent: float
+    """The 95% interval, clustered by incident."""
+
+
+class Row(Model):
+    board: BoardName
+    rank: int
+    """Equal scores share one."""
+    ranked_by: str
+    tied_with: tuple[int, ...]
+    """The ranks of the rows that a paired comparison cannot tell from this one."""
+    file: str
+    source: SourceFilter
+    metadata: Metadata
+    metrics: dict[str, JsonValue]
+    """As on ORCA-bench's board."""
+    rates: dict[str, Rate]
+    trials: int
+    disqualified: int
+    credited: int
+    total_tokens: int | None
+    total_cost_usd: float | None
+
+
+class Board(Model):
+    name: BoardName
+    package: str
+    tasks: int
+    ranked_by: str
+    """Medium accuracy, or the reward where the board has no medium incident."""
+    rows: tuple[Row, ...]
+
+
+class Leaderboard(Stored):
+    revision: str
+    sources: tuple[str, ...]
+    """Of the telemetry."""
+    boards: tuple[Board, ...]
+    """Those that have a row."""
+
+
+def rank(verdicts: Sequence[Verdict], boards: Boards) -> Leaderboard:
+    """Of the submissions that passed."""
+    ranked, sources = [], set[str]()
+    for name, listing in boards.listings.items():
+        if scored := [(each, each.score) for each in verdicts if each.score and each.submission.board == name]:
+            metric = MEDIUM if MEDIUM in scored[0][1].observations else REWARD
+            rows = _rows(scored, metric)
+            ranked.append(
+                Board(name=name, package=listing.package, tasks=len(listing.digests), ranked_by=metric, rows=rows)
+            )
+            sources |= {task.facts.source for task in boards.keys(name).values() if task.facts.source}
+    return Leaderboard(revision=boards.revision, sources=tuple(sorted(sources)), boards=tuple(ranked))
+
+
+def _rows(scored: list[tuple[Verdict, Score]], metric: str) -> tuple[Row, ...]:
+    rates = [_rates(score) for _, score in scored]
+    means = [each[metric].mean_percent for each in rates]
+    ranks = [1 + sum(other > mean for other in means) for mean in means]
+    ties: list[set[int]] = [set() for _ in scored]
+    for first, second in combinations(range(len(scored)), 2):
+        difference = compare(scored[first][1].observations[metric], scored[second][1].observations[metric])
+        if difference is None or difference.low <= 0 <= difference.high:
+            ties[first].add(ranks[second])
+            ties[second].add(ranks[first])
+    rows = []
+    for (verdict, score), own_rates, own_rank, tied in zip(scored, rates, ranks, ties, strict=True):
+        counts = verdict.trial_counts()
+        rows.append(
+            Row(
+                board=verdict.submission.board,
+                rank=own_rank,
+                ranked_by=metric,
+                tied_with=tuple(sorted(tied)),
+                file=verdict.file.name,
+                source=verdict.submission.source_filter,
+                metadata=verdict.submission.metadata,
+                metrics=score.metrics(),
+                rates=own_rates,
+                trials=counts["scored"],
+                disqualified=counts["disqualified"],
+                credited=counts["credited"],
+                total_tokens=score.total_tokens,
+                total_cost_usd=score.total_cost_usd,
+            )
+        )
+    return tuple(sorted(rows, key=lambda row: (row.rank, -row.rates[REWARD].mean_percent, row.file)))
+
+
+def _rates(score: Score) -> dict[str, Rate]:
+    estimates = {metric: estimate(observations) for metric, observations in score.observations.items()}
+    return {
+        metric: Rate(
+            mean_percent=round(100 * found.task_mean, _DECIMALS),
+            low_percent=round(100 * found.low, _DECIMALS),
+            high_percent=round(100 * found.high, _DECIMALS),
+        )
+        for metric, found in estimates.items()
+    }

@@ -1,0 +1,93 @@
+"""Grades a submission's saved answers with the maintainers' key, and averages the grades."""
+
+import math
+import tempfile
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+
+from pydantic import JsonValue
+
+from orca_pipeline.evaluation.leaderboard.boards import KeyedTask
+from orca_pipeline.evaluation.leaderboard.checks import counted_trials
+from orca_pipeline.evaluation.leaderboard.submission import Submission, TrialRecord
+from orca_pipeline.evaluation.statistics import Observation, board_metric
+from orca_pipeline.evaluation.task_facts import TaskFacts
+from orca_pipeline.grading.findings import FINDINGS
+from orca_pipeline.grading.scoring import grade_answers
+
+MEDIUM = "rca_accuracy_incident_medium"
+HARD = "rca_accuracy_incident_hard"
+HALLUCINATION = "hallucinate_any_incident"
+FALSE_ALARM = "false_alarm_control"
+REWARD = "reward"
+
+Rewards = Mapping[str, float]
+
+_METRICS: dict[str, tuple[str, Callable[[TaskFacts], bool]]] = {
+    MEDIUM: ("rca_accuracy", lambda task: task.kind == "incident" and task.difficulty == "medium"),
+    HARD: ("rca_accuracy", lambda task: task.kind == "incident" and task.difficulty == "hard"),
+    HALLUCINATION: ("hallucinate_any", lambda task: task.kind == "incident"),
+    FALSE_ALARM: ("false_alarm", lambda task: task.kind == "control"),
+    REWARD: ("reward", lambda task: True),
+}
+# The worst on every column, so that nobody gains by disqualifying a trial of their own.
+_DISQUALIFIED = {"reward": 0.0, "rca_accuracy": 0.0, "hallucinate_any": 1.0, "false_alarm": 1.0}
+_CREDITED = {key: 1 - value for key, value in _DISQUALIFIED.items()}
+
+
+@dataclass(frozen=True)
+class Score:
+    observations: Mapping[str, list[Observation]]
+    """By metric, where the board has a task for it. They tell which tasks are controls, so they are never written."""
+    total_tokens: int | None
+    total_cost_usd: float | None
+
+    def metrics(self) -> dict[str, JsonValue]:
+        """Under ORCA-bench's keys, and two more in their style."""
+        metrics: dict[str, JsonValue] = {}
+        for key in _METRICS:
+            found = board_metric(self.observations[key]) if key in self.observations else (None, None, "\N{EM DASH}")
+            metrics |= dict(zip((key, f"{key}_stderr", f"{key}_display"), found, strict=True))
+        totals = {"total_tokens": self.total_tokens, "total_cost_usd": self.total_cost_usd}
+        return metrics | {key: total for key, total in totals.items() if total is not None}
+
+
+def regrade(records: Iterable[TrialRecord], keys: Mapping[str, KeyedTask]) -> dict[str, Rewards]:
+    """By trial id. The verifier's own reader gets each answer, so that its limits and refusals hold here too."""
+    rewards: dict[str, Rewards] = {}
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder, FINDINGS)
+        for record in records:
+            file.write_bytes((record.findings or "").encode(errors="surrogatepass"))
+            rewards[record.id] = grade_answers(file.parent, keys[record.task].key).rewards
+    return rewards
+
+
+def score(submission: Submission, regraded: Mapping[str, Rewards], keys: Mapping[str, KeyedTask]) -> Score:
+    rewards = dict(regraded)
+    rewards |= {ruling.trial_id: _CREDITED for ruling in submission.credited_trials}
+    rewards |= {ruling.trial_id: _DISQUALIFIED for ruling in submission.disqualified_trials}
+    records = counted_trials(submission)
+    is_even = len(set(Counter(record.task for record in records).values())) == 1
+    observations = {}
+    for metric, (reward, applies) in _METRICS.items():
+        values = defaultdict(list)
+        for record in records:
+            if applies(keys[record.task].facts):
+                values[record.task].append(rewards[record.id][reward])
+        # Else repeating the tasks that went well would raise the mean, and shrink its error.
+        observations[metric] = [
+            Observation(value, task, keys[task].facts.cluster)
+            for task, attempts in sorted(values.items())
+            for value in (attempts if is_even else [fmean(attempts)])
+        ]
+    tokens = [record.tokens for record in submission.trial_records if record.tokens is not None]
+    costs = [record.cost_usd for record in submission.trial_records if record.cost_usd is not None]
+    return Score(
+        {metric: found for metric, found in observations.items() if found},
+        sum(tokens) if tokens else None,
+        round(math.fsum(costs), 2) if costs else None,
+    )

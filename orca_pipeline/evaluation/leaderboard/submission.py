@@ -1,0 +1,118 @@
+"""A submission: ORCA-bench's file, plus a record of each trial with the answer that it saved.
+
+All of it is the submitter's word. No value in it is ever used as a path, a link or a command.
+"""
+
+import re
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, JsonValue
+
+from orca_pipeline.documents import FORMAT_VERSION, Model, Stored, read_document, validate
+from orca_pipeline.errors import InputError
+
+MAX_NAME_CHARACTERS = 300
+MAX_TRIALS = 50_000
+
+BoardName = Literal["public", "private"]
+Name = Annotated[str, Field(max_length=MAX_NAME_CHARACTERS)]
+
+
+class SourceFilter(Model):
+    """Who is ranked."""
+
+    agent: Name
+    agent_version: Name | None = None
+    model_name: Name | None = None
+    reasoning_effort: Name | None = None
+
+
+class Metadata(Model):
+    agent_display: Name | None = None
+    agent_org: Name | None = None
+    model_display: Name | None = None
+    model_org: Name | None = None
+    date: Name | None = None
+    date_display: Name | None = None
+    reasoning_effort: Name | None = None
+    pr: Name | None = None
+
+
+class Override(Model):
+    """A maintainer's ruling on one trial."""
+
+    trial_id: Name
+    reason: str | None = None
+
+
+class TrialRecord(Model):
+    """What ORCA-bench's checks fetch from the Harbor Hub, and the answer."""
+
+    id: Name
+    name: Name
+    """`job/trial`, so that a person can find its trajectory."""
+    job: Name
+    source: SourceFilter
+    task: Name
+    """Its package, as `org/name`."""
+    task_digest: Name | None = None
+    dataset_ref: Name | None = None
+    """Only where the job took its dataset from the Hub."""
+    settings: dict[Name, float | Literal["set"]] | None = None
+    """Those of `limits.LIMITS` that the run changed. None where Harbor's config was not there to read."""
+    exception_type: Name | None = None
+    verified: bool
+    """The verifier ran, so the answer, or the lack of one, was kept."""
+    claimed_rewards: tuple[dict[Name, float], ...] = ()
+    """From `result.json` and the reward file; one object if they agree. They are compared, and never scored."""
+    findings: str | None = None
+    """The text of `findings.json`. None where it was missing, too large or not text."""
+    tokens: int | None = Field(default=None, ge=0, le=10**12)
+    cost_usd: float | None = Field(default=None, ge=0, le=10**9)
+
+
+class Submission(Stored):
+    board: BoardName = "public"
+    source_jobs: tuple[Name, ...]
+    source_filter: SourceFilter
+    metadata: Metadata
+    metrics: dict[str, JsonValue] | None = None
+    """`check --write` fills it in, for other readers. Nothing here reads it."""
+    disqualified_trials: tuple[Override, ...] = ()
+    credited_trials: tuple[Override, ...] = ()
+    trials: tuple[Name, ...] = ()
+    trial_records: tuple[TrialRecord, ...] = Field(default=(), max_length=MAX_TRIALS)
+
+    @classmethod
+    def read(cls, file: Path) -> Self:
+        """As `load`, but for a stranger's file: no link is followed, and size and nesting are limited."""
+        if file.is_symlink() or (file.exists() and not file.is_file()):
+            raise InputError("not a regular file; a link is never followed", file=file)
+        if file.suffix.lower() != ".json":
+            raise InputError("a submission is a .json file", file=file)
+        submission = validate(cls, read_document(file), file)
+        if submission.format_version > FORMAT_VERSION:
+            raise InputError(f"format version {submission.format_version} needs a newer orca-pipeline", file=file)
+        return submission
+
+    def file_name(self, *more: str | None) -> str:
+        """ORCA-bench's name for it. `more` tells apart those that would share one."""
+        source = self.source_filter
+        parts = (self.metadata.date, source.model_name, source.reasoning_effort, source.agent, *more)
+        slugs = [re.sub(r"[^a-z0-9]+", "-", (part or "").lower())[:48].strip("-") or "none" for part in parts]
+        return "-".join(slugs) + ("-private" if self.board == "private" else "") + ".json"
+
+
+def submission_files(paths: list[Path]) -> list[Path]:
+    """The files that are named, and the JSON files directly inside the folders that are."""
+    files: list[Path] = []
+    for path in paths:
+        if not (path.exists() or path.is_symlink()):
+            raise InputError("no such file or folder", file=path)
+        # A link named like a submission stays a file, to be refused as one.
+        is_folder = path.is_dir() and not (path.is_symlink() and path.suffix.lower() == ".json")
+        files += sorted(path.glob("*.[jJ][sS][oO][nN]")) if is_folder else [path]
+    if not files:
+        raise InputError("holds no submission; `leaderboard submit` writes them", file=paths[0])
+    return list({file.absolute(): file for file in files}.values())
