@@ -90,7 +90,7 @@ def bar_sheet(rows: Sequence[Row], panels: Sequence[Panel], note: str, *, full_s
         box = (left_in + number * step_in, bottom_in, step_in - _PANEL_GAP_IN, plot_in)
         axes = sheet.add_axes((box[0] / _WIDTH_IN, box[1] / height_in, box[2] / _WIDTH_IN, box[3] / height_in))
         axes.set(xlim=(0, limit), ylim=(plot_in, 0), yticks=[])
-        axes.set_title(panel.title, y=1, size=9)
+        axes.set_title(panel.title, y=1, weight="normal")  # A second font doubles the time that a PDF takes.
         if panel.bars:
             axes.set_xticks(range(0, limit + 1, {25: 5, 50: 10}.get(limit, 25)))
             _draw(axes, panel, rows, centres_in, bar_in)
