@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, field_v
 
 from orca_pipeline.documents import Model
 
-StageName = Literal["metric_families", "rubrics", "questions", "answers", "judge"]
+StageName = Literal["metric_families", "rubrics", "questions", "answers", "judge", "telemetry_calls"]
 STAGES: tuple[StageName, ...] = get_args(StageName)
 
 
@@ -87,6 +87,7 @@ class StageModels(_Discreet):
     questions: StageChoice | Literal["rules"] | None = None
     answers: StageChoice | Literal["rules"] | None = None
     judge: StageChoice | Literal["rules"] | None = None
+    telemetry_calls: StageChoice | Literal["rules"] | None = None
     concurrency: int = Field(default=4, ge=1, le=256)
     """How many requests a stage has in flight."""
     max_calls: int | None = Field(default=None, ge=0)

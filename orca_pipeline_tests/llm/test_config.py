@@ -12,7 +12,7 @@ def settings(**values):
 
 
 def test_rules_do_every_stage_by_default():
-    assert [settings().for_stage(stage) for stage in STAGES] == [None] * 5
+    assert [settings().for_stage(stage) for stage in STAGES] == [None] * 6
 
 
 def test_a_stage_changes_only_what_it_names():

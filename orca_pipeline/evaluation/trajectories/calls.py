@@ -1,0 +1,103 @@
+"""One trial's tool calls, each with its labels, its output and its outcome, and the table of them."""
+
+import csv
+import io
+import json
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from orca_pipeline.errors import InputError
+from orca_pipeline.evaluation.trajectories.atif import ToolCall, read_trajectory
+from orca_pipeline.evaluation.trajectories.labels import MAX_LABELLED_CHARACTERS, Labeller, is_telemetry, state_of
+from orca_pipeline.evaluation.trajectories.outcomes import Outcome, class_by_rules, shortened, without_wrapping
+from orca_pipeline.evaluation.trajectories.recording import Output, plain, read_recording, recover_outputs
+
+MAX_CELL_CHARACTERS = 32_000  # A spreadsheet's cell holds 32,767.
+COLUMNS = (
+    "step_id", "tool_call_id", "function_name", "arguments", "output", "categories",
+    "state", "output_source", "outcome", "labelled_by", "reasoning",
+)  # fmt: skip
+
+_FORMULA = re.compile(r"\s*[=+@-]")
+
+
+@dataclass
+class LabelledCall:
+    call: ToolCall
+    labels: tuple[str, ...]
+    output: str
+    output_source: Literal["recording", "observation", "shared_screen", "none"]
+    outcome: Outcome | None = None
+    """None unless it is a telemetry call."""
+    labelled_by: Literal["rule", "model"] | None = None
+    reasoning: str = ""
+
+    @property
+    def command(self) -> str:
+        """For a file tool, its name and arguments."""
+        return (self.call.command or f"{self.call.function_name} {self.arguments}")[:MAX_LABELLED_CHARACTERS]
+
+    @property
+    def arguments(self) -> str:
+        return json.dumps(self.call.arguments, ensure_ascii=False)
+
+
+@dataclass(frozen=True)
+class TrialCalls:
+    steps: int
+    calls: list[LabelledCall]
+    recording_error: InputError | None
+
+
+def read_calls(trial: Path, *, use_recording: bool = True) -> TrialCalls:
+    """Raises InputError for a damaged trajectory. A damaged recording costs only the recovered output."""
+    trajectory, cast = read_trajectory(trial / "agent" / "trajectory.json"), trial / "agent" / "recording.cast"
+    keystrokes = [call.keystrokes or "" for call in trajectory.calls]
+    outputs: list[Output | None] = [None] * len(keystrokes)
+    recording_error = None
+    if use_recording and any(keystrokes) and cast.exists():
+        try:
+            outputs = recover_outputs(read_recording(cast), keystrokes)
+        except InputError as error:
+            recording_error = error
+    labeller = Labeller()
+    calls = [_labelled(call, labeller.label(call), out) for call, out in zip(trajectory.calls, outputs, strict=True)]
+    return TrialCalls(trajectory.steps, calls, recording_error)
+
+
+def _labelled(call: ToolCall, labels: tuple[str, ...], recovered: Output | None) -> LabelledCall:
+    if recovered:
+        labelled = LabelledCall(call, labels, recovered.text, "recording")
+    elif call.observation is None:
+        labelled = LabelledCall(call, labels, "", "none")
+    else:
+        labelled = LabelledCall(
+            call, labels, plain(call.observation), "shared_screen" if call.shared else "observation"
+        )
+    if is_telemetry(labels):
+        labelled.outcome, labelled.labelled_by = "unclear", "rule"
+        if recovered:
+            labelled.outcome = class_by_rules(labelled.command, recovered.text, recovered.finished)
+        elif labelled.output_source == "observation":
+            text, finished = without_wrapping(labelled.output, typed=call.keystrokes is not None)
+            labelled.outcome = class_by_rules(labelled.command if call.command else "cat", text, finished)
+    return labelled
+
+
+def table(calls: list[LabelledCall]) -> str:
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(COLUMNS)
+    for item in calls:
+        call, state = item.call, state_of(item.labels) if item.labels else None
+        cells = (call.id, call.function_name, item.arguments, item.output, str(list(item.labels)), state)
+        verdict = (item.output_source, item.outcome, item.labelled_by, item.reasoning)
+        writer.writerow([call.step_id, *(_cell(cell or "") for cell in (*cells, *verdict))])
+    return text.getvalue()
+
+
+def _cell(text: str) -> str:
+    text = shortened(text, MAX_CELL_CHARACTERS).replace("\0", "")
+    return f"'{text}" if _FORMULA.match(text) else text

@@ -1,0 +1,82 @@
+"""What an analysis of trajectories found, as it is stored in `trajectories.json`."""
+
+from collections.abc import Sequence
+from math import sqrt
+from statistics import fmean, stdev
+
+from orca_pipeline.documents import Model, Stored
+from orca_pipeline.evaluation.trajectories.labels import State
+from orca_pipeline.evaluation.trajectories.outcomes import Outcome
+
+
+class Mean(Model):
+    """Over trials."""
+
+    mean: float
+    stderr: float | None
+    """None for a single trial."""
+    trials: int
+
+
+def mean_of(values: Sequence[float]) -> Mean | None:
+    if not values:
+        return None
+    stderr = stdev(values) / sqrt(len(values)) if len(values) > 1 else None
+    return Mean(mean=fmean(values), stderr=stderr, trials=len(values))
+
+
+class Problem(Model):
+    trial: str
+    reason: str
+
+
+class AgentSummary(Model):
+    agent: str
+    model: str | None
+    effort: str | None
+    trials: int
+    steps: Mean
+    tool_calls: Mean
+    commands_typed: int
+    commands_matched: int
+    functions: dict[str, int]
+    labels: dict[str, int]
+    state_shares: dict[State, float]
+    transitions: dict[State, dict[State, float]]
+    """From each state, the probability of each state in the next step."""
+    telemetry_calls: Mean
+    outcomes: dict[Outcome, int]
+    outcomes_by_signal: dict[str, dict[Outcome, int]]
+    outcome_percent: dict[Outcome, Mean]
+    """Of a trial's telemetry calls. Trials that made none are left out."""
+    failed_percent: Mean | None
+    """Empty or error."""
+    evidence_percent: dict[str, Mean]
+    """By signal: the judged trials whose report cites some of the rubric's evidence of that kind."""
+
+    @property
+    def name(self) -> str:
+        return " ".join([self.agent, *(f"({part})" for part in (self.model, self.effort) if part)])
+
+
+class TrajectorySummary(Stored):
+    trials_read: int
+    trials_skipped: int
+    skipped: list[Problem]
+    """Trials that are damaged, or have no trajectory."""
+    damaged_recordings: list[Problem]
+    """These trials were read with the output that their trajectory holds."""
+    tool_calls: int
+    commands_typed: int
+    """Commands that an agent typed into a terminal, whether or not its recording is there."""
+    commands_matched: int
+    match_rate: float | None
+    """Matched over typed; None where nothing was typed."""
+    outcomes: dict[Outcome, int]
+    model: str | None
+    model_labelled: int
+    model_failures: list[Problem]
+    """The calls that the model did not class stay unclear."""
+    agents: list[AgentSummary]
+    files: list[str]
+    """Relative to the output folder. `tool_calls` and `recovered_outputs` hold a file for each trial."""
