@@ -90,10 +90,12 @@ jobs:
           path: .key
           persist-credentials: false
       - name: Check and grade
-        # Indented, the submitter's text is a code block in the summary. None of it goes to the log, which obeys commands.
+        env:
+          CREDITS: ${{ github.event.pull_request.head.repo.full_name == github.repository && '--allow-credits' || '' }}
+        # Indented, the submitter's text is a code block in the summary. The log obeys commands, so gets none.
         run: |
           status=0
-          .venv/bin/orca-pipeline leaderboard check "$RUNNER_TEMP/submission/$NAME" --dataset .key \
+          .venv/bin/orca-pipeline leaderboard check "$RUNNER_TEMP/submission/$NAME" --dataset .key ${CREDITS:+"$CREDITS"} \
             > "$RUNNER_TEMP/result.txt" 2>&1 || status=$?
           tr '\r' '\n' < "$RUNNER_TEMP/result.txt" | sed 's/^/    /' >> "$GITHUB_STEP_SUMMARY"
           echo "The result is in the run's summary."

@@ -45,3 +45,29 @@ class RewardWriter(ScriptedAgent):
     async def run(self, instruction, environment, context):
         result = await environment.exec("""echo '{"reward": 1}' > /logs/verifier/reward.json""")
         assert result.return_code == 0
+
+
+class Patient(ScriptedAgent):
+    """Also finds errors that stopped half an hour ago."""
+
+    answer = ANSWER.replace("20 MINUTE", "30 MINUTE")
+
+    @classmethod
+    def name(cls):
+        return cls.__name__.lower()
+
+    async def run(self, instruction, environment, context):
+        await environment.exec(self.answer)
+
+
+class Hasty(Patient):
+    """Sees only errors that go on."""
+
+    answer = ANSWER
+
+
+class Guesser(Patient):
+    """Blames the cart, and never looks."""
+
+    answer = """echo '{"causes": [{"service": "cart", "kind": "cpu", "started_at": "2026-04-19T01:00:00Z"}]}' \
+        > /app/findings.json"""

@@ -16,7 +16,15 @@ from orca_pipeline.publishing.revision import Revision
 from orca_pipeline.tasks.harbor import read_files, task_digest
 from orca_pipeline_tests.model_server import ModelServer
 from orca_pipeline_tests.program import Program
-from orca_pipeline_tests.small_revision import at, folder_of
+from orca_pipeline_tests.small_revision import (
+    INCIDENTS,
+    at,
+    folder_of,
+    make_part,
+    make_recording,
+    make_revision,
+    make_task,
+)
 from orca_pipeline_tests.stand_in_judge import verdict
 
 AGENTS = "orca_pipeline_tests.tasks.scripted_agent"
@@ -30,19 +38,22 @@ def harbor():
     return Path(program).resolve()
 
 
-def run(harbor, tasks, agent, jobs, only=()):
-    """Each trial's folder and rewards, by package name."""
+def run_job(harbor, jobs, *options):
     variables = {
         "PYTHONPATH": str(Path(__file__).parents[2]),
         "HARBOR_TELEMETRY": "0",
         "LITELLM_LOCAL_MODEL_COST_MAP": "True",
         "HOST_ONLY": "stays outside",
     }
-    command = [harbor, "run", "-p", tasks, "-a", agent, "-o", jobs, "-y", "-q"]
+    command = [harbor, "run", *options, "-o", jobs, "-y", "-q"]
     command += ["-e", "orca_pipeline.tasks.bubblewrap:Bubblewrap", "--ek", f"python={sys.executable}"]
-    command += [option for name in only for option in ("-i", name)]
     finished = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True, timeout=600)
     assert finished.returncode == 0, finished.stdout + finished.stderr
+
+
+def run(harbor, tasks, agent, jobs, only=()):
+    """Each trial's folder and rewards, by package name."""
+    run_job(harbor, jobs, "-p", tasks, "-a", agent, *(option for name in only for option in ("-i", name)))
     trials = {}
     for file in jobs.glob("*/*/result.json"):
         result = json.loads(file.read_text())
@@ -129,6 +140,34 @@ def test_a_hidden_task_keeps_the_answer_and_gives_no_reward(harbor, small_revisi
     details = json.loads((judged / folder.relative_to(tmp_path / "jobs") / "reward-details.json").read_text())
     assert (details["rewards"]["reward"], details["mode"]) == (1, "empty_report")
     assert json.loads((folder / "verifier/findings.json").read_text())["causes"][0]["service"] == "cart"
+
+
+def test_three_agents_rank_by_skill_in_the_report_and_on_the_leaderboard(harbor, tmp_path):
+    # A board needs every task of its dataset, so this revision has only three: a fault that goes on, one that has
+    # ended, and a control.
+    shapes = [(15, False), (65, False), (15, True)]
+    tasks = [make_task(INCIDENTS[0], delay, control=control, difficulty="medium") for delay, control in shapes]
+    revision = make_revision(tmp_path, make_part(make_recording(tmp_path / "recording"), tasks=tasks))
+    config = {
+        "agents": [{"import_path": f"{AGENTS}:{agent}"} for agent in ("Hasty", "Guesser", "Patient")],
+        "datasets": [{"path": str(revision.path / "public/tasks")}],
+    }
+    (tmp_path / "job.json").write_text(json.dumps(config))
+    run_job(harbor, tmp_path / "jobs", "-c", tmp_path / "job.json")
+
+    program, dataset = Program(tmp_path), ("--dataset", revision.path)
+    program.json("report", "-jd", "jobs", "-od", "report", *dataset)
+    reported = {row["agent"]: row for row in json.loads((tmp_path / "report/summary.json").read_text())}
+    program.json("leaderboard", "submit", "-jd", "jobs")
+    assert program.json("leaderboard", "check", *dataset)["passed"]
+    rows = program.json("leaderboard", "render", *dataset)["rows"]
+    medium, hallucination = "rca_accuracy_incident_medium", "hallucinate_any_incident"
+    ranked = [(row["rank"], row["source"]["agent"], row["metrics"][medium]) for row in rows]
+    assert ranked == [(1, "patient", 100), (2, "hasty", 50), (3, "guesser", 0)]
+    assert [row["metrics"]["false_alarm_control"] for row in rows] == [0, 0, 100]
+    for row in rows:
+        for key in (medium, f"{medium}_stderr", hallucination, f"{hallucination}_stderr"):
+            assert reported[row["source"]["agent"]][key] == row["metrics"][key]
 
 
 ASK_HARBOR = """

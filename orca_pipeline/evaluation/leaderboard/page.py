@@ -9,17 +9,18 @@ import jinja2
 from orca_pipeline.documents import write_atomically
 from orca_pipeline.evaluation.leaderboard.ranking import Leaderboard
 from orca_pipeline.evaluation.leaderboard.scoring import FALSE_ALARM, HALLUCINATION, HARD, MEDIUM, REWARD
+from orca_pipeline.evaluation.leaderboard.submission import UNKNOWN_ORG
 
 PAGE_FILE = "index.html"
 ROWS_FILE = "leaderboard.json"
 DEFAULT_TITLE = "Leaderboard"
 
 _COLUMNS = {
-    MEDIUM: ("Accuracy ↑", "medium"),
-    HARD: ("Accuracy ↑", "hard"),
-    HALLUCINATION: ("Hallucination ↓", "incidents"),
-    FALSE_ALARM: ("False alarms ↓", "controls"),
-    REWARD: ("Reward ↑", "all tasks"),
+    MEDIUM: ("Accuracy", "medium ↑"),
+    HARD: ("Accuracy", "hard ↑"),
+    HALLUCINATION: ("Hallucination", "incidents ↓"),
+    FALSE_ALARM: ("False alarms", "controls ↓"),
+    REWARD: ("Reward", "all tasks ↑"),
 }
 
 
@@ -33,7 +34,12 @@ def write_page(leaderboard: Leaderboard, out: Path, title: str = DEFAULT_TITLE) 
     )
     environment.filters.update(ranges=ranges, short=_short)
     page = environment.get_template("page.html.jinja").render(
-        leaderboard=leaderboard, title=title, columns=_COLUMNS, MEDIUM=MEDIUM, ticks=range(0, 101, 25)
+        leaderboard=leaderboard,
+        title=title,
+        columns=_COLUMNS,
+        MEDIUM=MEDIUM,
+        UNKNOWN_ORG=UNKNOWN_ORG,
+        ticks=range(0, 101, 25),
     )
     leaderboard.save(out / ROWS_FILE)
     write_atomically(out / PAGE_FILE, page + "\n")

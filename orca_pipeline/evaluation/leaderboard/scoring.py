@@ -61,7 +61,7 @@ def regrade(records: Iterable[TrialRecord], keys: Mapping[str, KeyedTask]) -> di
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, FINDINGS)
         for record in records:
-            file.write_bytes((record.findings or "").encode(errors="surrogatepass"))
+            file.write_bytes((record.findings or "").encode())
             rewards[record.id] = grade_answers(file.parent, keys[record.task].key).rewards
     return rewards
 

@@ -11,9 +11,11 @@ from pydantic import Field, JsonValue
 
 from orca_pipeline.documents import FORMAT_VERSION, Model, Stored, read_document, validate
 from orca_pipeline.errors import InputError
+from orca_pipeline.grading.findings import MAX_ANSWER_BYTES
 
 MAX_NAME_CHARACTERS = 300
 MAX_TRIALS = 50_000
+UNKNOWN_ORG = "unknown"
 
 BoardName = Literal["public", "private"]
 Name = Annotated[str, Field(max_length=MAX_NAME_CHARACTERS)]
@@ -43,7 +45,7 @@ class Override(Model):
     """A maintainer's ruling on one trial."""
 
     trial_id: Name
-    reason: str | None = None
+    reason: str | None = Field(default=None, max_length=10_000)
 
 
 class TrialRecord(Model):
@@ -66,7 +68,7 @@ class TrialRecord(Model):
     """The verifier ran, so the answer, or the lack of one, was kept."""
     claimed_rewards: tuple[dict[Name, float], ...] = ()
     """From `result.json` and the reward file; one object if they agree. They are compared, and never scored."""
-    findings: str | None = None
+    findings: str | None = Field(default=None, max_length=MAX_ANSWER_BYTES)
     """The text of `findings.json`. None where it was missing, too large or not text."""
     tokens: int | None = Field(default=None, ge=0, le=10**12)
     cost_usd: float | None = Field(default=None, ge=0, le=10**9)

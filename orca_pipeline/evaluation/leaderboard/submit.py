@@ -14,6 +14,7 @@ from orca_pipeline.evaluation.leaderboard.boards import HIDDEN_SUFFIX, Boards
 from orca_pipeline.evaluation.leaderboard.records import Config, RecordedTrial, record_trial
 from orca_pipeline.evaluation.leaderboard.submission import (
     MAX_TRIALS,
+    UNKNOWN_ORG,
     BoardName,
     Metadata,
     Name,
@@ -23,8 +24,6 @@ from orca_pipeline.evaluation.leaderboard.submission import (
 )
 from orca_pipeline.evaluation.trials import find_trials, trial_name
 from orca_pipeline.identity import digest
-
-_UNKNOWN_ORG = "unknown"
 
 
 class _Display(Model):
@@ -89,7 +88,7 @@ def _read(jobs: Sequence[Path], boards: Boards | None) -> tuple[list[RecordedTri
             reason = "damaged or unfinished: " + ": ".join(filter(None, (where, error.place, error.cause)))
         else:
             if boards and trial.record.task not in boards.listings[_board(trial)].digests:
-                reason = "its task is on no board, which take the tasks of public/ and hidden/"
+                reason = "its task is in neither public/ nor hidden/, which are the boards' datasets"
             elif trial.is_other_kind:
                 reason = "not a root cause analysis task"
             elif trial.record.id in trials:
@@ -111,11 +110,11 @@ def _submission(board: BoardName, trials: list[RecordedTrial], display: DisplayN
     if len(records) > MAX_TRIALS:
         raise InputError(f"{source.agent!r} has more than the limit of {MAX_TRIALS:,} trials; give fewer jobs")
     provided = re.fullmatch(r"([\w.-]+)/(.+)", source.model_name or "")
-    provider, model = provided.groups() if provided else (_UNKNOWN_ORG, source.model_name or "no model")
+    provider, model = provided.groups() if provided else (UNKNOWN_ORG, source.model_name or "no model")
     dates = [trial.date for trial in trials if trial.date]
     metadata = Metadata(
         agent_display=source.agent,
-        agent_org=_UNKNOWN_ORG,
+        agent_org=UNKNOWN_ORG,
         model_display=model,
         model_org=provider,
         date=max(dates).isoformat() if dates else None,
