@@ -4,7 +4,7 @@ from pathlib import Path
 
 import dagster as dg
 
-from orca_pipeline.assets import automation, flags, publishing, recordings, review, revision
+from orca_pipeline.assets import automation, flags, publishing, recordings, results, review, revision
 from orca_pipeline.assets.build_job import build_job
 from orca_pipeline.assets.jobs import JOBS
 from orca_pipeline.resources.models import model_session
@@ -28,11 +28,12 @@ def build_definitions(data: Path, settings: Settings | None = None, **resources:
         # Results pass through the stage cache, never through Dagster.
         "io_manager": dg.mem_io_manager,
     }
+    groups = (recordings, flags, revision, review, publishing, results)
     return dg.Definitions(
-        assets=[asset for group in (recordings, flags, revision, review, publishing) for asset in group.DEFINITIONS],
-        jobs=[build_job(with_progress), *JOBS, publishing.JOB],
+        assets=[asset for group in groups for asset in group.DEFINITIONS],
+        jobs=[build_job(with_progress), *JOBS, publishing.JOB, results.JOB],
         schedules=automation.schedules(DataFolder(data), settings),
-        sensors=automation.sensors(DataFolder(data), settings),
+        sensors=[*automation.sensors(DataFolder(data), settings), *results.sensors(settings.results)],
         resources=usual | resources,
         # A process for each step would cost more than most steps do.
         executor=dg.in_process_executor,

@@ -22,7 +22,8 @@ DEMO = "demo"
 # A layer that says where recordings come from replaces what lower layers said of that.
 ORIGINS = frozenset({"schedule", "from", "recordings"})
 _SIMULATION = frozenset({"days", "seed", "load"})
-_TABLES = frozenset({"models", "live", "publish"})
+_UNREAD_TABLES = ("live", "publish", "results")
+_TABLES = frozenset({"models", *_UNREAD_TABLES})
 _NAME_OR_PATH = frozenset({"system", "promtool", "harbor"})
 
 Layer = dict[str, Any]
@@ -70,6 +71,13 @@ class Source(Model):
         return file_name(stem.replace("..", "-"))
 
 
+class ResultsSettings(Model):
+    jobs: Path | None = None
+    """The folder that `harbor run -o` writes jobs into. With it, a sensor reports on each job that finishes."""
+    dataset: str | None = Field(default=None, min_length=1)
+    """What the jobs ran: a folder, or a revision's tag or id. The leaderboard needs it."""
+
+
 class Settings(Source):
     model_config = ConfigDict(hide_input_in_errors=True)
 
@@ -103,6 +111,8 @@ class Settings(Source):
     """The live system: its flags, its stores, and when to inject. No build reads it."""
     publish: PublishSettings = PublishSettings()
     """Where images go, and what the Hub shows. No build reads it."""
+    results: ResultsSettings = ResultsSettings()
+    """The agents' jobs that the results assets read. No build reads it."""
 
     @property
     def source(self) -> Source | None:
@@ -113,8 +123,14 @@ class Settings(Source):
 
     def for_stages(self) -> Layer:
         """What the stages read once the recordings exist."""
-        unread = {*Source.model_fields, "name", "data", "live", "publish"}
+        unread = {*Source.model_fields, "name", "data", *_UNREAD_TABLES}
         return self.model_dump(mode="json", exclude=unread, exclude_none=True)
+
+
+def _is_path(key: str, value: str, base: Path) -> bool:
+    if key == "dataset":  # A dot tells nothing here, since a tag may be v1.0.
+        return "/" in value or (base / value).is_dir()
+    return key in _NAME_OR_PATH and ("/" in value or bool(Path(value).suffix))
 
 
 def _from_base(table: ModelT, base: Path) -> ModelT:
@@ -127,7 +143,7 @@ def _from_base(table: ModelT, base: Path) -> ModelT:
             changes[key] = (base / value.expanduser()).resolve()
         elif isinstance(value, BaseModel):
             changes[key] = _from_base(value, base)
-        elif key in _NAME_OR_PATH and ("/" in value or Path(value).suffix):
+        elif isinstance(value, str) and _is_path(key, value, base):
             changes[key] = str((base / Path(value).expanduser()).resolve())
     return table.model_copy(update=changes)
 
@@ -177,7 +193,7 @@ def merge(*layers: Layer) -> Layer:
         if layer.keys() & ORIGINS:
             merged = {key: value for key, value in merged.items() if key not in {*ORIGINS, "name", "time_zone"}}
         models = merge_models(merged.get("models", {}), layer.get("models", {}))
-        tables = {"models": models} | {key: merged.get(key, {}) | layer.get(key, {}) for key in ("live", "publish")}
+        tables = {"models": models} | {key: merged.get(key, {}) | layer.get(key, {}) for key in _UNREAD_TABLES}
         merged |= layer | {key: table for key, table in tables.items() if table}
         only_stored = merged.get("recordings") and not (merged.get("schedule") or merged.get("from"))
         if (only_stored or merged.get("from")) and (unused := sorted(_SIMULATION & layer.keys())):

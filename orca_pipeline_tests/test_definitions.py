@@ -33,6 +33,9 @@ PARTITIONS = {
         "images",
         "pushed_images",
         "publication",
+        "results_report",
+        "trajectory_analysis",
+        "leaderboard_page",
     },
 }
 

@@ -38,7 +38,7 @@ _STYLE: dict[Any, Any] = {
 }
 # Paul Tol's schemes, which stay apart for colour-blind readers.
 _PALETTE = ("#4477aa", "#ee6677", "#228833", "#ccbb44", "#aa3377", "#66ccee", "#ee7733", "#9988dd", "#44aa99")
-_ROUTE = re.compile(r"^(?:.*/)?(?:(?:openai|anthropic)-)?(?=.)", re.DOTALL)
+_ROUTE = re.compile(r"^(?:[\w.@:-]+/)*(?:(?:openai|anthropic)-)?(?=.)")
 
 
 @contextmanager

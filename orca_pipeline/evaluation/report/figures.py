@@ -1,4 +1,4 @@
-"""The report's figures, under ORCA-bench's file names. Agents stand in the report's order, best first."""
+"""The report's figures, under ORCA-bench's file names. The best agent comes first."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -50,8 +50,8 @@ def _plans(report: Report) -> dict[str, _Plan]:
     def who_ran(tasks: Tasks) -> list[AgentResult]:
         return [agent for agent in report.agents if agent.slice(tasks)]
 
-    rca, triage = who_ran("rca"), who_ran("triage")
-    incident = who_ran("incident")
+    rca, incident = who_ran("rca"), who_ran("incident")
+    triage = sorted(who_ran("triage"), key=_pass_rate, reverse=True)
 
     def single(title: str, metric: str, tier: str | None, better: str) -> Panel:
         return Panel(title, f"% ({better} is better)", [_series(incident, metric, "incident", tier)], _NO_TRIAL)
@@ -78,6 +78,10 @@ def _plans(report: Report) -> dict[str, _Plan]:
         plans[f"partial_accuracy_by_granularity_{tasks}"] = _Plan(agents, [panel])
     passed = [_series(triage, "passed", "triage", None, "All", _NEUTRAL), *_tiers(triage, "passed", "triage")]
     return plans | {TRIAGE: _Plan(triage, [_accuracy("Triage pass rate", passed)])}
+
+
+def _pass_rate(agent: AgentResult) -> float:
+    return found.task_mean if (found := agent.estimate("passed", "triage")) else -1
 
 
 def _accuracy(title: str, series: Sequence[Series]) -> Panel:

@@ -113,7 +113,7 @@ def _draw(axes: Axes, panel: Panel, rows: Sequence[Row], centres_in: Sequence[fl
     axes.yaxis.set_label_coords(0, 0)
     axes.tick_params(labelsize=8)
     size = min(8, bar_in * 64)
-    gap = axes.get_xlim()[1] * 0.025
+    gap = 0.04 * axes.get_xlim()[1] / (axes.get_position().width * _WIDTH_IN)
     for number, series in enumerate(panel.series):
         shift_in = (number - (len(panel.series) - 1) / 2) * bar_in
         placed = [(row, y + shift_in, bar) for row, y, bar in zip(rows, centres_in, series.bars, strict=True)]

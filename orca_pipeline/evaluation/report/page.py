@@ -15,7 +15,7 @@ from orca_pipeline.evaluation.report.tables import Table, tables
 
 PAGE_FILE = "report.html"
 
-_MOST_UNFOLDED_ROWS = 30
+_MOST_UNFOLDED_ROWS = 25
 _UNCERTAINTY = re.compile(r"(.*?)( \(.* to .*\)| ± .*)?", re.DOTALL)
 # By the title of the table that each stands below.
 _FIGURES = {

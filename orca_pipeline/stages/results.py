@@ -1,0 +1,92 @@
+"""The stages that read agents' jobs. They write outside the cache, since verdicts and rulings are kept there."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from orca_pipeline.documents import write_atomically
+from orca_pipeline.errors import InputError
+from orca_pipeline.evaluation.leaderboard.run import LeaderboardSummary, leaderboard_of_jobs
+from orca_pipeline.evaluation.report.model import Report
+from orca_pipeline.evaluation.report.write import write_report
+from orca_pipeline.evaluation.trajectories.summary import TrajectorySummary
+from orca_pipeline.publishing.manifest import MANIFEST_FILE
+from orca_pipeline.publishing.publication import PUBLICATION_FILE
+from orca_pipeline.publishing.revision import find_revision
+from orca_pipeline.review.writer import reviews_folder
+from orca_pipeline.settings import ResultsSettings
+from orca_pipeline.stages.cache import Stage
+from orca_pipeline.stages.data_folder import DataFolder
+from orca_pipeline.stages.finished_jobs import Jobs
+
+RESULTS_REPORT = Stage("results_report", __name__, ("evaluation.report",))
+TRAJECTORY_ANALYSIS = Stage("trajectory_analysis", __name__, ("evaluation.trajectories",))
+LEADERBOARD_PAGE = Stage("leaderboard_page", __name__, ("evaluation.leaderboard",))
+
+_FOLDER = "results"
+_FOLDERS = {RESULTS_REPORT: "report", TRAJECTORY_ANALYSIS: "trajectories", LEADERBOARD_PAGE: "leaderboard"}
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """The finished jobs of a folder, and the dataset that they ran."""
+
+    data: DataFolder
+    jobs_folder: Path
+    jobs: Jobs
+    dataset: Path | None
+
+    @classmethod
+    def of(cls, data: DataFolder, settings: ResultsSettings) -> "Evaluation":
+        if settings.jobs is None:
+            raise InputError(
+                "not set; name the folder of Harbor jobs under [results] in orca.toml", place="results.jobs"
+            )
+        jobs = Jobs.find(settings.jobs)
+        if not jobs.finished:
+            job, reason = next(iter(jobs.unfinished.items()))
+            raise InputError(f"holds no finished job ({job.name}: {reason})", file=settings.jobs)
+        dataset = Path(settings.dataset) if settings.dataset else None
+        if dataset and not dataset.is_dir():
+            dataset = find_revision(dataset, data.root).path
+        return cls(data, settings.jobs, jobs, dataset)
+
+    def folder(self, stage: Stage) -> Path:
+        return self.data.root / _FOLDER / _FOLDERS[stage]
+
+    def report(self) -> Report:
+        with self._writing(RESULTS_REPORT) as jobs:
+            return write_report(jobs, self.dataset, self.folder(RESULTS_REPORT))
+
+    def trajectories(self) -> TrajectorySummary:
+        from orca_pipeline.evaluation.trajectories.run import analyze_trajectories
+
+        out = self.folder(TRAJECTORY_ANALYSIS)
+        with self._writing(TRAJECTORY_ANALYSIS) as jobs:
+            shutil.rmtree(out, ignore_errors=True)  # Or the tables of a removed job would stay.
+            return analyze_trajectories(jobs, self.dataset, out, judged=self.folder(RESULTS_REPORT))
+
+    def leaderboard(self) -> LeaderboardSummary | None:
+        """None where the dataset is no revision or publication, so that answers cannot be graded again."""
+        if not (self.dataset and any((self.dataset / file).is_file() for file in (MANIFEST_FILE, PUBLICATION_FILE))):
+            return None
+        with self._writing(LEADERBOARD_PAGE) as jobs:
+            return leaderboard_of_jobs(jobs, self.dataset, self.folder(LEADERBOARD_PAGE))
+
+    def serve(self, page: Path) -> str:
+        """Copies a page among the reviews, which `ui` serves, and returns its path there."""
+        path = f"{_FOLDER}/{page.parent.name}.html"
+        write_atomically(reviews_folder(self.data.root) / path, page.read_text(encoding="utf-8"))
+        return path
+
+    @contextmanager
+    def _writing(self, stage: Stage) -> Iterator[Path]:
+        with self.data.lock(stage.name), self.jobs.only_finished() as links:
+            try:
+                yield links
+            except InputError as error:
+                if str(error.file) != str(links):
+                    raise
+                raise InputError(error.cause, file=self.jobs_folder, place=error.place) from error
