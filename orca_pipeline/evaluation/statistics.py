@@ -79,7 +79,8 @@ def board_metric(observations: Sequence[Observation]) -> BoardMetric:
 
 def estimate(observations: Sequence[Observation]) -> Estimate:
     """The interval is Wilson's, at the number of independent trials that the clustered variance is worth."""
-    spread = _Spread.of(_task_means(observations))
+    tasks = _task_means(observations)
+    spread = _Spread.of(tasks)
     share = spread.mean
     if spread.clusters == 1:
         low, high = 0.0, 1.0
@@ -87,7 +88,11 @@ def estimate(observations: Sequence[Observation]) -> Estimate:
         # Nothing shows how alike an incident's tasks are, so each incident counts once.
         low, high = _wilson(share, spread.clusters, _Z)
     else:
-        low, high = _wilson(share, share * (1 - share) / spread.variance, spread.critical_value)
+        # A rare outcome shows in few incidents, and those say little about how it clusters. So the variance leans,
+        # by the weight of one more incident, towards what it would be if an incident's tasks always agreed.
+        showing = min(len({cluster for (cluster, _), value in tasks.items() if value != end}) for end in (0, 1))
+        variance = spread.variance + max(spread.variance_if_alike - spread.variance, 0) / (showing + 1)
+        low, high = _wilson(share, share * (1 - share) / variance, spread.critical_value)
     mean, stderr = mean_and_stderr([observation.value for observation in observations])
     return Estimate(
         n=len(observations),
@@ -157,6 +162,7 @@ class _Spread(NamedTuple):
     mean: float
     variance: float
     """Of the mean."""
+    variance_if_alike: float
     freedom: float
     tasks: int
     clusters: int
@@ -167,14 +173,15 @@ class _Spread(NamedTuple):
         grouped = _grouped((cluster, value) for (cluster, _), value in tasks.items())
         count, mean = len(tasks), fmean(tasks.values())
         if len(grouped) == 1:
-            return cls(mean, 0, 0, count, 1)
+            return cls(mean, 0, 0, 0, count, 1)
         shares = [(len(values) / count, fmean(values)) for values in grouped.values()]
         clustered = math.fsum((share * (own - mean)) ** 2 / (1 - share) for share, own in shares)
         odds = [share**2 / (1 - share) for share, _ in shares]
         across = math.fsum(odds) ** 2 - math.fsum(each**2 for each in odds)
-        freedom = 1 / (math.fsum(share**2 for share, _ in shares) + across)
+        concentration, among_tasks = math.fsum(share**2 for share, _ in shares), _variance(list(tasks.values()))
         # A few incidents can agree by luck. Sharing one never makes tasks worth more than independent ones.
-        return cls(mean, max(clustered, _variance(list(tasks.values())) / count), freedom, count, len(grouped))
+        variance = max(clustered, among_tasks / count)
+        return cls(mean, variance, among_tasks * concentration, 1 / (concentration + across), count, len(grouped))
 
     @property
     def critical_value(self) -> float:

@@ -157,7 +157,7 @@ def _read_facts(folder: Path) -> TaskFacts:
     kind: Kind
     if told.events is not None:
         kind = "incident" if told.events else "control"
-        starts = [event.event_time for event in told.events if event.event_time] or [told.incident_time]
+        starts = [event.event_time for event in told.events] or [told.incident_time]
         cluster = min((_second(start) for start in starts if start), default=name)
     elif triage_file.is_file():
         key = validate(_TriageKey, read_document(triage_file), triage_file)

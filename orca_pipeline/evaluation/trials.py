@@ -53,7 +53,7 @@ class _AgentConfig(BaseModel):
     name: str | None = None
     import_path: str | None = None
     model_name: str | None = None
-    kwargs: _AgentOptions = _AgentOptions()
+    options: _AgentOptions = Field(default=_AgentOptions(), alias="kwargs")
 
 
 class _TaskConfig(BaseModel):
@@ -144,7 +144,7 @@ class Trial:
             agent=info.name or config.agent.name or config.agent.import_path or "unknown",
             agent_version=info.version,
             model=config.agent.model_name or _model_id(info.model_info),
-            effort=config.agent.kwargs.reasoning_effort,
+            effort=config.agent.options.reasoning_effort,
             verified=result.verifier_result is not None,
             rewards=(result.verifier_result and result.verifier_result.rewards) or {},
             exception_type=result.exception_info.exception_type if result.exception_info else None,

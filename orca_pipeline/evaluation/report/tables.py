@@ -152,7 +152,7 @@ def _comparisons(report: Report) -> Table:
             each.second,
             f"{(found := each.difference).tasks:,}",
             f"{found.clusters:,}",
-            f"{100 * found.mean:+.1f} ({100 * found.low:+.1f} to {100 * found.high:+.1f})",
+            f"{100 * found.mean:+z.1f} ({100 * found.low:+.1f} to {100 * found.high:+.1f})",
             "< 0.001" if each.adjusted_p_value < 0.001 else f"{each.adjusted_p_value:.3f}",
         ]
         for each in report.comparisons
