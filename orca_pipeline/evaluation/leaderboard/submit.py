@@ -131,7 +131,7 @@ def _submission(board: BoardName, trials: list[RecordedTrial], display: DisplayN
 
 
 def _displayed(source: SourceFilter, display: DisplayNames) -> dict[str, str]:
-    fields = {}
+    fields: dict[str, str] = {}
     if agent := display.agents.get(source.agent):
         fields |= {"agent_display": agent.display_name, "agent_org": agent.display_org}
     if model := display.models.get(source.model_name or ""):
