@@ -75,7 +75,7 @@ def _panel(axes: Axes, agent: AgentSummary, min_probability: float) -> None:
         text = "<1%" if 0 < share < 0.005 else f"{share:.0%}"
         # A small circle has its share beside it, clear of the arrows.
         at = centre + (0 if radii[source] > 0.235 else [place[0] * (radii[source] + 0.24), -place[1] * 0.22])
-        axes.text(*at, text, ha="center", va="center_baseline", fontsize=7, weight="bold", color=INK, zorder=4)
+        axes.text(at[0], at[1], text, ha="center", va="center_baseline", fontsize=7, weight="bold", color=INK, zorder=4)
         for target, probability in agent.transitions[source].items():
             if not probability or probability < min_probability - 1e-9:
                 continue
@@ -90,7 +90,8 @@ def _panel(axes: Axes, agent: AgentSummary, min_probability: float) -> None:
             _arrow(axes, curve, width, line)
             box = {"boxstyle": "round,pad=0.12", "facecolor": "white", "edgecolor": "none"}
             number = f"{probability:.2f}" if probability >= 0.005 else "<0.01"
-            axes.text(*label_at, number, ha="center", va="center", fontsize=7, color=line, bbox=box, zorder=5)
+            x, y = label_at
+            axes.text(x, y, number, ha="center", va="center", fontsize=7, color=line, bbox=box, zorder=5)
 
 
 def _arc(start: _Points, end: _Points) -> tuple[_Points, _Points]:

@@ -53,7 +53,8 @@ def class_by_rules(command: str, output: str, finished: bool = True) -> Outcome:
     programs = {run.program for run in runs}
     lines = text.split("\n")
     rules = [number for number, line in enumerate(lines) if number and _TABLE_RULE.fullmatch(line.rstrip())]
-    if _FAILURE.search(text):
+    is_one_table = rules == [1] and [run.program for run in runs] == ["sql"]
+    if not is_one_table and _FAILURE.search(text):
         # Of several queries in one command, some may have worked.
         return "unclear" if any(rule + 2 < len(lines) for rule in rules) else "error"
     if not text:

@@ -2,7 +2,7 @@
 
 An agent often types its next command while the last still runs, so time alone credits output to the wrong one. Bash
 5.1 and later switch bracketed paste on at each prompt and off when they accept a line, which marks where each line's
-output begins and ends. Time is used only for what the shell itself did not read.
+output begins and ends. An older one is known by its `user@host:` prompt. Time is the last resort.
 """
 
 import re
@@ -21,6 +21,7 @@ from orca_pipeline.evaluation.trajectories.atif import read_limited
 MAX_RECORDING_BYTES = 128 * 2**20
 
 _PROMPT, _ACCEPTED = "\x1b[?2004h", "\x1b[?2004l"
+_USUAL_PROMPT = re.compile(r"(?:root|(?<![\w.-])[\w.-]{1,32})@[\w.-]{1,64}:[^\n$#]{0,200}[$#] ")
 _ESCAPE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[ -/]*[0-~])")
 _CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]")
 _KEYS = {"Enter": "\n", "KPEnter": "\n", "Escape": "\x1b", "Tab": "\t", "Space": " ", "BSpace": "\x7f", "C-\\": "\x1c"}
@@ -56,7 +57,8 @@ class Recording:
         return bisect_right(self.input_starts, position) - 1
 
     def input(self, event: int) -> str:
-        return self.typed[self.input_starts[event] : (self.input_starts[event + 1 : event + 2] or [None])[0]]
+        start, end, *_ = *self.input_starts[event : event + 2], len(self.typed)
+        return self.typed[start:end]
 
 
 def read_recording(file: Path) -> Recording:
@@ -91,7 +93,7 @@ def recover_outputs(recording: Recording, keystrokes: Sequence[str]) -> list[Out
     """For each of a trial's keystrokes, in order, its output; None where that cannot be told."""
     texts = [_as_typed(keys) for keys in keystrokes]
     events = _find_input(recording, texts)
-    lines = _shell_lines(recording.printed)
+    lines = _marked_lines(recording.printed) or _unmarked_lines(recording.printed)
     first_lines = _find_lines(recording, texts, events, lines)
     claimed = [*sorted(first_lines.values()), len(lines)]
     outputs: list[Output | None] = [None] * len(texts)
@@ -100,17 +102,19 @@ def recover_outputs(recording: Recording, keystrokes: Sequence[str]) -> list[Out
             first = first_lines[call]
             stop = min(claimed[bisect_right(claimed, first)], first + texts[call].rstrip("\n").count("\n") + 1)
             # Before a continuation prompt nothing has run, and all that shows is the echo of a long paste.
-            ran = (line for line in lines[first:stop] if not recording.printed.startswith(f"{_PROMPT}> ", line.end))
+            ran = (line for line in lines[first:stop] if not _is_continued(recording.printed, line))
             text = "".join(_line_output(recording, line) for line in ran)
-            outputs[call] = Output(plain(text), _is_back(recording.printed, lines[stop - 1].end))
+            last = lines[stop - 1]
+            finished = last.end < len(recording.printed) and not _is_continued(recording.printed, last)
+            outputs[call] = Output(plain(text), finished)
         else:
-            outputs[call] = _by_time(recording, texts[call], first_event, last_event, has_marks=bool(lines))
+            outputs[call] = _by_time(recording, texts[call], first_event, last_event, has_prompts=bool(lines))
     return outputs
 
 
-def _is_back(printed: str, end: int) -> bool:
-    """An unclosed quote leaves the shell at its continuation prompt."""
-    return end < len(printed) and not printed.startswith(f"{_PROMPT}> ", end)
+def _is_continued(printed: str, line: _Line) -> bool:
+    """The shell asked for more, as it does in a here-document or after an unclosed quote."""
+    return printed.startswith((f"{_PROMPT}> ", "> "), line.end)
 
 
 def plain(text: str) -> str:
@@ -152,12 +156,24 @@ def _find_input(recording: Recording, texts: list[str]) -> dict[int, tuple[int, 
     return found
 
 
-def _shell_lines(printed: str) -> list[_Line]:
+def _marked_lines(printed: str) -> list[_Line]:
     lines, prompt = [], printed.find(_PROMPT)
     while prompt >= 0 and (accepted := printed.find(_ACCEPTED, prompt)) >= 0:
         following = printed.find(_PROMPT, accepted)
         lines.append(_Line(prompt, accepted, following if following >= 0 else len(printed)))
         prompt = following
+    return lines
+
+
+def _unmarked_lines(printed: str) -> list[_Line]:
+    lines, found = [], _USUAL_PROMPT.search(printed)
+    prompt = found.start() if found else len(printed)
+    while (accepted := printed.find("\n", prompt)) >= 0:
+        end = accepted + 1
+        if not printed.startswith("> ", end):
+            end = found.start() if (found := _USUAL_PROMPT.search(printed, end)) else len(printed)
+        lines.append(_Line(prompt, accepted, end))
+        prompt = end
     return lines
 
 
@@ -208,7 +224,7 @@ def _line_output(recording: Recording, line: _Line) -> str:
     return "".join([*parts, recording.printed[position : line.end]])
 
 
-def _by_time(recording: Recording, text: str, first_event: int, last_event: int, has_marks: bool) -> Output | None:
+def _by_time(recording: Recording, text: str, first_event: int, last_event: int, has_prompts: bool) -> Output | None:
     """What was printed until the next input, less the echo and the prompt."""
     moments = recording.input_moments
     start, end = moments[first_event], (moments[last_event + 1 : last_event + 2] or [len(recording.printed)])[0]
@@ -219,4 +235,4 @@ def _by_time(recording: Recording, text: str, first_event: int, last_event: int,
     if not returned and lines and re.search(r"[$#>] $", lines[-1]):
         returned = lines.pop()
     # With no sign that anything read it, it may have been thrown away, or be waiting its turn.
-    return Output(plain("\n".join(lines)), bool(returned)) if returned or (any(lines) and not has_marks) else None
+    return Output(plain("\n".join(lines)), bool(returned)) if returned or (any(lines) and not has_prompts) else None
