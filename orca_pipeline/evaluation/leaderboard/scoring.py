@@ -24,17 +24,21 @@ HALLUCINATION = "hallucinate_any_incident"
 FALSE_ALARM = "false_alarm_control"
 REWARD = "reward"
 
+# The verifier's `rca_accuracy` ignores false claims, so blaming everything would top the board.
+MOST_FALSE_CLAIMS = 3
+_ACCURACY = "accuracy_on_the_board"
+
 Rewards = Mapping[str, float]
 
 _METRICS: dict[str, tuple[str, Callable[[TaskFacts], bool]]] = {
-    MEDIUM: ("rca_accuracy", lambda task: task.kind == "incident" and task.difficulty == "medium"),
-    HARD: ("rca_accuracy", lambda task: task.kind == "incident" and task.difficulty == "hard"),
+    MEDIUM: (_ACCURACY, lambda task: task.kind == "incident" and task.difficulty == "medium"),
+    HARD: (_ACCURACY, lambda task: task.kind == "incident" and task.difficulty == "hard"),
     HALLUCINATION: ("hallucinate_any", lambda task: task.kind == "incident"),
     FALSE_ALARM: ("false_alarm", lambda task: task.kind == "control"),
     REWARD: ("reward", lambda task: True),
 }
 # The worst on every column, so that nobody gains by disqualifying a trial of their own.
-_DISQUALIFIED = {"reward": 0.0, "rca_accuracy": 0.0, "hallucinate_any": 1.0, "false_alarm": 1.0}
+_DISQUALIFIED = {"reward": 0.0, _ACCURACY: 0.0, "hallucinate_any": 1.0, "false_alarm": 1.0}
 _CREDITED = {key: 1 - value for key, value in _DISQUALIFIED.items()}
 
 
@@ -62,7 +66,12 @@ def regrade(records: Iterable[TrialRecord], keys: Mapping[str, KeyedTask]) -> di
         file = Path(folder, FINDINGS)
         for record in records:
             file.write_bytes((record.findings or "").encode())
-            rewards[record.id] = grade_answers(file.parent, keys[record.task].key).rewards
+            grade = grade_answers(file.parent, keys[record.task].key)
+            false = sum(claim["verdict"] == "false" for claim in grade.details["claims"])
+            rewards[record.id] = {
+                **grade.rewards,
+                _ACCURACY: grade.rewards["rca_accuracy"] * (false <= MOST_FALSE_CLAIMS),
+            }
     return rewards
 
 

@@ -214,6 +214,17 @@ def test_a_disqualified_trial_changes_the_score_and_stays_so(desk):
     assert means(desk.check(allow_credits=True)) == [50, 100, 33.33, 0, 75]
 
 
+@pytest.mark.parametrize(("guesses", "accuracy"), [(3, 100), (4, 0)])
+def test_a_list_of_guesses_earns_no_accuracy(desk, guesses, accuracy):
+    def hedged(task):
+        answer = json.loads(oracle(task))
+        answer["causes"] += [json.loads(WRONG)["causes"][0] | {"service": f"guess-{n}"} for n in range(guesses)]
+        return json.dumps(answer)
+
+    desk.run(hedged)
+    assert means(desk.check())[:2] == [accuracy] * 2
+
+
 def test_only_a_maintainer_credits_a_trial(desk):
     credit = ruling(desk.run(desk.wrong_on("pay-1_ttd15m"))["pay-1_ttd15m"])
     assert failed(desk.check(lambda submission: submission.update(credited_trials=credit))) == ["Overrides"]
