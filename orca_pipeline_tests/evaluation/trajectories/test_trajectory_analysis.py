@@ -140,7 +140,7 @@ def test_a_model_classes_only_the_unclear_calls_and_only_once(analyze, trials, t
 
 @pytest.mark.parametrize(("failure", "max_calls"), [("refusal", None), (401, None), (None, 0)])
 def test_a_call_stays_unclear_when_the_model_fails(analyze, tmp_path, failure, max_calls):
-    with ModelServer(failures=[failure]) as server:
+    with ModelServer(lambda *_: {"reasoning": "Rows.", "label": "success"}, failures=[failure]) as server:
         summary = analyze(client=ModelClient(server.choice("openai"), tmp_path / "c", Usage(max_calls), concurrency=1))
     assert (summary.outcomes["unclear"], summary.model_labelled, len(summary.model_failures)) == (1, 0, 1)
 
