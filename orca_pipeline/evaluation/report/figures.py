@@ -108,7 +108,9 @@ def _series(
 
 
 def _bar(found: Estimate | None) -> Bar | None:
-    return found and Bar(100 * found.mean, 100 * (found.stderr or 0), (100 * found.low, 100 * found.high), found.n)
+    if found is None:
+        return None
+    return Bar(100 * found.mean, 100 * (found.stderr or 0), (100 * found.low, 100 * found.high), found.n)
 
 
 def _note(report: Report, plan: _Plan) -> str:
