@@ -217,9 +217,9 @@ def test_a_disqualified_trial_changes_the_score_and_stays_so(desk):
 @pytest.mark.parametrize(("guesses", "accuracy"), [(3, 100), (4, 0)])
 def test_a_list_of_guesses_earns_no_accuracy(desk, guesses, accuracy):
     def hedged(task):
-        answer = json.loads(oracle(task))
-        answer["causes"] += [json.loads(WRONG)["causes"][0] | {"service": f"guess-{n}"} for n in range(guesses)]
-        return json.dumps(answer)
+        answer = oracle(task)
+        answer["causes"] += [WRONG["causes"][0] | {"service": f"guess-{n}"} for n in range(guesses)]
+        return answer
 
     desk.run(hedged)
     assert means(desk.check())[:2] == [accuracy] * 2
