@@ -59,11 +59,12 @@ def test_agents_rank_by_skill_and_the_files_agree(folder):
     assert read_files(folder / "jobs") == before
 
 
-def test_a_report_is_the_same_wherever_the_jobs_lie(folder, tmp_path):
+def test_a_report_is_the_same_wherever_the_jobs_lie(tmp_path):
+    write_job(tmp_path / "job", write_tasks(tmp_path / "dataset", incidents=2))
     for name in ("one", "two"):
-        jobs = shutil.copytree(folder / "jobs", tmp_path / name / "jobs")
-        min(jobs.glob("*/*/result.json")).write_text("{")
-        write_report(jobs, folder / "dataset", tmp_path / name / "out", models=["STRONG"], figures=False)
+        jobs = shutil.copytree(tmp_path / "job", tmp_path / name / "job")
+        min(jobs.glob("*/result.json")).write_text("{")
+        write_report(jobs, tmp_path / "dataset", tmp_path / name / "out", models=["STRONG"], figures=False)
     assert read_files(tmp_path / "one/out") == read_files(tmp_path / "two/out")
     assert len(sheet(tmp_path / "one/out/usage.csv")) == 1
 
