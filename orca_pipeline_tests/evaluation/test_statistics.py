@@ -65,9 +65,9 @@ def test_no_success_and_one_incident_leave_doubt():
     assert estimate(successes(1, 1)).stderr is None
 
 
-@pytest.mark.parametrize(("incidents", "most"), [(6, 1), (40, 0.98)])
+@pytest.mark.parametrize(("incidents", "most"), [(6, 1), (40, 0.975)])
 def test_the_interval_covers_about_95_percent_and_errs_wide_with_few_incidents(incidents, most):
-    dice, held, runs = np.random.default_rng(0), 0, 250
+    dice, held, runs = np.random.default_rng(0), 0, 500
     for _ in range(runs):
         rates, sizes = dice.beta(0.7, 1.633, incidents), dice.integers(2, 12, incidents)
         solved = [dice.random(size) < rate for rate, size in zip(rates, sizes, strict=True)]
