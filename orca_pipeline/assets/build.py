@@ -135,11 +135,12 @@ class _Runs:
         if source is None:
             config: dict[str, Any] = {"keep_stored": True}
             is_same = True
+            recordings.require_intact(self.pipeline, name)
         else:
             config = SourceConfig.of(source)
             named = self.pipeline.data.named_recording(name)
             step = recordings.incident_run(self.pipeline, name, source)
-            is_same = bool(named and (named.key, named.source) == (step.key, source) and step.find())
+            is_same = bool(named and (named.key, named.source) == (step.key, source) and step.find_intact())
         self.instance.add_dynamic_partitions(str(RECORDING.name), [name])
         is_shown = is_same and self._is_shown(INCIDENT_RUN, name, {name: recordings.recorded(self.pipeline, name)})
         if not (is_shown and self.are_current(FROM_A_RECORDING, name)):
@@ -149,9 +150,10 @@ class _Runs:
         """Whether the cache holds each asset's results, and the UI shows those. A refresh outdates a model's."""
         try:
             for asset in assets:
-                results = {label: step.require() for label, step in asset.steps(self.pipeline, partition).items()}
+                steps = asset.steps(self.pipeline, partition)
+                results = {label: found for label, step in steps.items() if (found := step.find_intact())}
                 is_outdated = refresh and any(MODEL_INPUT in result.receipt.inputs for result in results.values())
-                if is_outdated or not self._is_shown(asset, partition, results):
+                if len(results) < len(steps) or is_outdated or not self._is_shown(asset, partition, results):
                     return False
         except MissingResultError:
             return False

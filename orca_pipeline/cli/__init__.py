@@ -6,6 +6,7 @@ import json
 import pkgutil
 import sys
 from collections.abc import Sequence
+from typing import NoReturn
 
 import typer
 
@@ -45,7 +46,17 @@ def main(arguments: Sequence[str] | None = None) -> None:
     try:
         app(args=arguments, prog_name=PROGRAM, obj=shared)
     except (InputError, RunError, OSError) as error:
-        typer.echo(f"error: {error}", err=True)
-        if shared.json:
-            typer.echo(json.dumps({"error": str(error)}))
-        sys.exit(2 if isinstance(error, InputError) else 1)
+        _fail(str(error), 2 if isinstance(error, InputError) else 1, shared)
+    except Exception as error:
+        from orca_pipeline.resources.instance import storage_trouble
+
+        if not (cause := storage_trouble(error)):
+            raise
+        _fail(cause, 1, shared)
+
+
+def _fail(message: str, code: int, shared: Shared) -> NoReturn:
+    typer.echo(f"error: {message}", err=True)
+    if shared.json:
+        typer.echo(json.dumps({"error": message}))
+    sys.exit(code)

@@ -1,6 +1,7 @@
 """The Dagster instance of a data folder, which the command line and the UI share."""
 
 import os
+import sqlite3
 from pathlib import Path
 
 import dagster as dg
@@ -32,3 +33,13 @@ def open_instance(data: DataFolder) -> dg.DagsterInstance:
                 raise InputError(f"there is no such file, though {HOME_VARIABLE} names its folder", file=config)
             write_atomically(config, _DEFAULTS.read_text())
         return dg.DagsterInstance.from_config(str(home))
+
+
+def storage_trouble(error: BaseException | None) -> str | None:
+    """What to tell a user if the error, or one that led to it, came from the instance's SQLite files."""
+    while error and not isinstance(error, sqlite3.DatabaseError):
+        error = error.__cause__ or error.__context__
+    return error and (
+        f"Dagster's run history in {os.environ.get('DAGSTER_HOME')} cannot be used ({error}). Make room if the disk is "
+        "full. If it is damaged, delete that folder: it holds no result, and the next build fills it again."
+    )

@@ -10,12 +10,15 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
+import duckdb
+import pyarrow as pa
 from filelock import FileLock
 
 from orca_pipeline.documents import Stored
 from orca_pipeline.errors import InputError, RunError
-from orca_pipeline.identity import digest, folder_digest
+from orca_pipeline.identity import digest
 from orca_pipeline.stages.code_version import code_version
+from orca_pipeline.stages.seals import damage, seal
 
 
 class MissingResultError(RunError):
@@ -61,6 +64,9 @@ class Result:
     def digest(self) -> str:
         return self.receipt.digest
 
+    def damaged_files(self) -> list[str]:
+        return damage(self.folder, self.digest)
+
     @classmethod
     def read(cls, entry: Path) -> "Result | None":
         """None where there is none, or its receipt is damaged: either way it must be made again."""
@@ -87,6 +93,8 @@ class Step:
     """Part of the key, and never stored or shown."""
     is_usable: Callable[[Result], bool] = lambda _: True
     """For an output that points to something outside the cache."""
+    is_whole: Callable[[Result], bool] = lambda _: True
+    """The same, for a check that is too slow to make at every look-up."""
 
     @cached_property
     def key(self) -> str:
@@ -96,17 +104,22 @@ class Step:
         result = Result.read(self.shelf / self.key)
         return result if result and self.is_usable(result) else None
 
+    def find_intact(self) -> Result | None:
+        """Also looks at its files. A build asks this of each step in turn, so none reads a damaged result."""
+        result = self.find()
+        return _used(result) if result and not result.damaged_files() and self.is_whole(result) else None
+
     def require(self) -> Result:
         if result := self.find():
             return _used(result)
         raise missing(self.stage, self.partition)
 
     def run(self, *, recompute: bool = False) -> Result:
-        if not recompute and (result := self.find()):
-            return _used(result)
+        if not recompute and (result := self.find_intact()):
+            return result
         self.shelf.mkdir(parents=True, exist_ok=True)
         with in_use(self.shelf.parent), entry_lock(self.shelf, self.key):
-            finished_meanwhile = None if recompute else self.find()
+            finished_meanwhile = None if recompute else self.find_intact()
             return finished_meanwhile or self._compute()
 
     def _compute(self) -> Result:
@@ -123,15 +136,20 @@ class Step:
                 stage=self.stage.name,
                 code_version=self.stage.code_version,
                 inputs=dict(self.inputs),
-                digest=folder_digest(output),
+                digest=seal(output),
             )
             receipt.save(output.parent / "receipt.json")
             # Another run may be reading the old entry, so it stays where it already holds the same.
             old = Result.read(entry)
-            if not (old and old.receipt == receipt and folder_digest(old.folder) == receipt.digest):
+            if not (old and old.receipt == receipt and not old.damaged_files()):
                 if entry.exists():
                     entry.rename(scratch / "old")
                 output.parent.rename(entry)
+        except (OSError, duckdb.IOException, duckdb.InvalidInputException, pa.ArrowInvalid) as error:
+            raise RunError(
+                f"{self.stage.name} could not read or write a file: {error}. Finished results are kept. "
+                "Make room if the disk is full, and build again, which also makes any damaged result anew."
+            ) from error
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
         return Result(entry, receipt, time.perf_counter() - started)

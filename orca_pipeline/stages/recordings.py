@@ -84,6 +84,7 @@ def record(pipeline: Pipeline, name: str, source: Source | None) -> Result:
         source = last_source(pipeline, name)
         if source.origin and not source.origin.exists():
             pipeline.progress.note(f"{source.origin} is gone, so the stored recording {name} stays as it is.")
+            require_intact(pipeline, name)
             return recorded(pipeline, name)
     step = incident_run(pipeline, name, source)
     result = step.run()
@@ -104,6 +105,16 @@ def require_stored(pipeline: Pipeline, name: str) -> None:
     if name not in (stored := pipeline.data.recording_names()):
         known = f"the stored ones are {', '.join(stored)}" if stored else "none is stored yet"
         raise InputError(f"no recording is called {name!r}; {known}", file=pipeline.data.recordings)
+
+
+def require_intact(pipeline: Pipeline, name: str) -> None:
+    """For a recording that is used as it is stored, and so cannot be made again."""
+    if files := recorded(pipeline, name).damaged_files():
+        more = f", like {len(files) - 1} more," if len(files) > 1 else ""
+        cause = (
+            f"this part of the recording {name}{more} is not as it was written. Restore it from a copy, or record again"
+        )
+        raise InputError(cause, file=files[0])
 
 
 def open_recording(pipeline: Pipeline, name: str) -> Recording:

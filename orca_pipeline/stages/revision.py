@@ -1,10 +1,12 @@
 """The stage that puts every recording's tasks and episodes into one revision."""
 
+import shutil
+import uuid
 from dataclasses import replace
 from pathlib import Path
 
 from orca_pipeline.documents import Stored
-from orca_pipeline.identity import digest
+from orca_pipeline.identity import digest, file_digest
 from orca_pipeline.publishing.manifest import MANIFEST_FILE
 from orca_pipeline.publishing.revision import Part, Revision, write_revision
 from orca_pipeline.stages import episodes, flags, recordings, tasks, triage
@@ -59,6 +61,10 @@ def dataset_revision(pipeline: Pipeline) -> Step:
             grade_stock_answers(result.folder).require_passed()
         parts = [(part(name), result.folder) for name, result in written.items()]
         revision = write_revision(parts, pipeline.data.revisions, org=pipeline.settings.org)
+        if _has_damaged_telemetry(revision):
+            damaged = revision.path.rename(revision.path.with_name(f".{revision.id}.{uuid.uuid4().hex}"))
+            revision = write_revision(parts, pipeline.data.revisions, org=pipeline.settings.org)
+            shutil.rmtree(damaged)
         RevisionPointer(id=revision.id).save(out / RESULT_FILE)
 
     # A recording with no task has the same empty output whatever its evidence, so the inputs count too.
@@ -67,7 +73,14 @@ def dataset_revision(pipeline: Pipeline) -> Step:
     return replace(
         pipeline.step(DATASET_REVISION, None, inputs, work),
         is_usable=lambda result: (_revision_folder(pipeline, result) / MANIFEST_FILE).is_file(),
+        is_whole=lambda result: not _has_damaged_telemetry(open_revision(pipeline, result)),
     )
+
+
+def _has_damaged_telemetry(revision: Revision) -> bool:
+    """Its files are hard links to the stage cache's, so damage there outlives the cache's repair."""
+    files = {revision.path / name: expected for name, expected in revision.manifest.telemetry_digests.items()}
+    return not all(file.is_file() and file_digest(file) == expected for file, expected in files.items())
 
 
 def _provenance(pipeline: Pipeline, name: str) -> dict[str, object]:

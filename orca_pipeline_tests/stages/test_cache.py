@@ -3,6 +3,7 @@ from dataclasses import replace
 
 import pytest
 
+from orca_pipeline.errors import RunError
 from orca_pipeline.stages.cache import MissingResultError, Stage, Step
 
 STAGE = Stage("squares", "orca_pipeline.stages.cache", ("periods",))
@@ -56,12 +57,12 @@ def test_failed_work_leaves_no_result_and_keeps_the_old_one(tmp_path):
         raise OSError("no space")
 
     failing = replace(step(tmp_path, []), work=fail)
-    with pytest.raises(OSError):
+    with pytest.raises(RunError, match="squares could not read or write a file: no space"):
         failing.run()
     with pytest.raises(MissingResultError, match="partition two of squares"):
         failing.require()
     step(tmp_path, []).run()
-    with pytest.raises(OSError):
+    with pytest.raises(RunError):
         failing.run(recompute=True)
     assert (failing.require().folder / "value").read_text() == "4"
 
