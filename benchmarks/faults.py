@@ -141,7 +141,8 @@ def main() -> int:
             "disk": lambda: disk(builds),
             "together": lambda: together(builds),
         }
-        return 0 if all([runs[part]() for part in arguments.parts or PARTS]) else 1
+        passed = [runs[part]() for part in arguments.parts or PARTS]
+    return 0 if all(passed) else 1
 
 
 def _split_at_dashes(arguments: list[str]) -> tuple[list[str], list[str]]:
