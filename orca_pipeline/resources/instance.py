@@ -32,7 +32,21 @@ def open_instance(data: DataFolder) -> dg.DagsterInstance:
             if deployed:
                 raise InputError(f"there is no such file, though {HOME_VARIABLE} names its folder", file=config)
             write_atomically(config, _DEFAULTS.read_text())
-        return dg.DagsterInstance.from_config(str(home))
+        return dg.DagsterInstance.from_config(str(home)) if deployed else _open_own(home)
+
+
+def _open_own(home: Path) -> dg.DagsterInstance:
+    """Dagster takes a database with some of its tables for an old one, so what a cut-off first start left must go."""
+    unfinished = home / ".unfinished"
+    if unfinished.exists():
+        for file in [*home.glob("*.db*"), *home.glob("*/*.db*")]:
+            file.unlink()
+    elif not any(home.rglob("*.db")):
+        unfinished.touch()
+    instance = dg.DagsterInstance.from_config(str(home))
+    _ = instance.run_storage, instance.event_log_storage, instance.schedule_storage  # Each makes its tables.
+    unfinished.unlink(missing_ok=True)
+    return instance
 
 
 def storage_trouble(error: BaseException | None) -> str | None:
