@@ -1,5 +1,7 @@
+import gc
 import json
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -9,6 +11,43 @@ from orca_pipeline_tests.servers import OpenSearch, Prometheus
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
+
+# A shell starts background jobs with SIGINT ignored, and Dagster copies that handler to SIGTERM. Every process that a
+# test starts would then ignore both.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
+# Files that use one of these go to the same worker, which then sets it up once.
+DEAR_FIXTURES = ("running_opensearch", "built_day")
+FOLDERS_THAT_SHARE_FIXTURES = ("serving", "tasks/grafana", "publishing/images")
+# Begun first, so that the workers end together.
+LONGEST_GROUPS = (*DEAR_FIXTURES, "end_to_end/test_published_demo.py", "end_to_end/", "simulation/")
+
+
+def group_of(file, fixtures):
+    name = file.relative_to(Path(__file__).parent).as_posix()
+    shared = [fixture for fixture in DEAR_FIXTURES if fixture in fixtures]
+    shared += [folder for folder in FOLDERS_THAT_SHARE_FIXTURES if name.startswith(f"{folder}/")]
+    return shared[0] if shared else name
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    """For `--dist loadgroup`. A file's tests stay together, and in their order."""
+    if not config.getoption("loadgroup", False):
+        return
+    fixtures = {}
+    for item in items:
+        fixtures.setdefault(item.path, set()).update(item.fixturenames)
+    groups = {file: group_of(file, names) for file, names in fixtures.items()}
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group(groups[item.path]))
+    items.sort(key=lambda item: [not groups[item.path].startswith(long) for long in LONGEST_GROUPS])
+
+
+def pytest_collection_finish():
+    # The collector would otherwise walk all the imported libraries, again and again.
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 @pytest.fixture(scope="session")
@@ -26,6 +65,15 @@ def validate_rubric(shared_data):
 
     schema = json.loads((shared_data / "orca" / "incident_schema_2w.json").read_text())
     return jsonschema.Draft202012Validator(schema).validate
+
+
+@pytest.fixture(scope="session")
+def built_day(tmp_path_factory):
+    """What `build` says of one short day of the simulated shop. Tests only read its files."""
+    from orca_pipeline_tests import shop_day
+
+    with shop_day.only_hours(*shop_day.HOURS):
+        return shop_day.program_in(tmp_path_factory.mktemp("built-day")).build(*shop_day.SMALL)
 
 
 @pytest.fixture(scope="session")

@@ -1,11 +1,13 @@
 from unittest import mock
 
 from orca_pipeline_tests.program import Program
+from orca_pipeline_tests.shop_day import only_hours
 
 
+@only_hours(9, 12)
 def test_kept_leaks_warn_and_any_other_failed_check_fails_every_build(tmp_path):
     program = Program(tmp_path)
-    schedule = program.schedule("day", ("paymentFailure", "100%", "10:00", "11:00"))
+    schedule = program.schedule("day", ("paymentFailure", "100%", "10:00", "10:30"))
     build = ("build", "--schedule", schedule, "--load", "0.2")
     (tmp_path / "orca.toml").write_text('leaks = "keep"')
     with mock.patch("orca_pipeline.publishing.audit.evidence._agree", return_value=False):

@@ -1,4 +1,4 @@
-"""One day of the simulated shop, from the schedule to graded tasks."""
+"""One short day of the simulated shop, from the schedule to graded tasks."""
 
 import json
 import os
@@ -15,15 +15,10 @@ from orca_pipeline.resources.instance import open_instance
 from orca_pipeline.stages.data_folder import DataFolder
 from orca_pipeline.tasks.grade import grade
 from orca_pipeline.tasks.view import write_view
-from orca_pipeline_tests.program import SALT, Program, sheet
+from orca_pipeline_tests.program import SALT, sheet
 from orca_pipeline_tests.registry import Registry
+from orca_pipeline_tests.shop_day import HOURS, SMALL, only_hours, program_in
 
-INCIDENTS = [
-    ("paymentFailure", "100%", "10:00", "10:50"),
-    ("failedReadinessProbe", "on", "13:00", "13:40"),
-    ("productCatalogFailure", "on", "17:00", "17:50"),
-]
-SMALL = ("--schedule", "day.json", "--load", "0.2")
 CURATION = [
     "error_traces",
     "error_logs",
@@ -35,15 +30,10 @@ CURATION = [
 ]
 
 
-def program_in(folder):
-    program = Program(folder)
-    program.schedule("day", *INCIDENTS)
-    return program
-
-
 @pytest.fixture(scope="module")
 def program(tmp_path_factory):
-    return program_in(tmp_path_factory.mktemp("shop"))
+    with only_hours(*HOURS):
+        yield program_in(tmp_path_factory.mktemp("shop"))
 
 
 @pytest.fixture(scope="module")
@@ -98,7 +88,8 @@ def test_every_oracle_grades_1_and_a_missing_answer_0(first, tmp_path):
 def test_the_suggested_next_commands_work(program, built):
     closing = program.run("build", *SMALL).out
     assert built["revision"] in closing
-    view, grade, explain = (line.split("orca-pipeline ")[1].split() for line in closing.splitlines()[-3:])
+    view, grade, explain, serve = (line.split("orca-pipeline ")[1].split() for line in closing.splitlines()[-4:])
+    assert (serve[0], program.folder / serve[1]) == ("serve", built["path"])
     assert program.json(*view)["rows"]["spans"] > 0
     assert (program.folder / "task-view/instruction.md").is_file()
     assert program.json(*grade)["reward"] == 1
@@ -113,8 +104,9 @@ def test_a_second_build_computes_nothing_and_launches_no_run(program, built):
         assert instance.get_runs_count() == runs > 0
 
 
-def test_one_salt_gives_one_revision_in_another_folder(first, tmp_path):
-    assert program_in(tmp_path).build(*SMALL)["revision"] == first["revision"]
+def test_one_salt_gives_one_revision_in_another_folder(first, built_day):
+    assert built_day["path"] != first["path"]
+    assert built_day["revision"] == first["revision"]
 
 
 def test_another_seed_gives_another_revision_and_loses_nothing(program, built):
@@ -193,9 +185,10 @@ def test_a_variant_gives_the_source_without_the_flags_state(program, built, tmp_
 
 def test_recording_one_flag_again_changes_only_the_tasks_that_involve_it(program, built):
     retake = program.schedule("retake", ("paymentFailure", "50%", "15:00", "16:00"), start_date="2026-04-26")
-    combined = program.build(
-        "--schedule", retake, "--load", 0.2, "--recording", "day", "--exclude", "day/paymentFailure"
-    )
+    with only_hours(14, 17):
+        combined = program.build(
+            "--schedule", retake, "--load", 0.2, "--recording", "day", "--exclude", "day/paymentFailure"
+        )
     assert (combined["recordings"], combined["excluded"]) == (["day", "retake"], 1)
     assert not [stage for stage in combined["computed"] if "[day]" in stage or "productCatalog" in stage]
 

@@ -68,11 +68,8 @@ def listed(dataset):
 
 
 @pytest.fixture(scope="module")
-def built(tmp_path_factory):
-    """A revision that `build` made from a day of the simulated shop."""
-    program = Program(tmp_path_factory.mktemp("shop"))
-    incidents = [("paymentFailure", "100%", "10:00", "10:50"), ("productCatalogFailure", "on", "17:00", "17:50")]
-    return Revision.open(program.build("--schedule", program.schedule("day", *incidents), "--load", "0.2")["path"])
+def built(built_day):
+    return Revision.open(built_day["path"])
 
 
 def sample(revision, incidents, controls):
