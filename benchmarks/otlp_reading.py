@@ -1,17 +1,20 @@
 """Times `record_files` on generated OTLP JSON Lines, against merely parsing the same lines.
 
-Usage: python benchmarks/otlp_reading.py [MEGABYTES]
+python -m benchmarks.otlp_reading [MEGABYTES]
 """
 
 import random
-import resource
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 
 import orjson
 
+from benchmarks.scale import memory_gb
+from benchmarks.targets import at_least, at_most
 from orca_pipeline.recording.files import record_files
 
 
@@ -45,27 +48,44 @@ def batch(chance, number):
     return {"resourceSpans": [{"resource": service, "scopeSpans": [{"scope": {"name": "http"}, "spans": spans}]}]}
 
 
-def main(megabytes):
-    with tempfile.TemporaryDirectory() as scratch:
+def read(file, out):
+    """In a process of its own, so that the peak of memory is the reader's."""
+    began = time.process_time()
+    with file.open("rb") as lines:
+        for line in lines:
+            orjson.loads(line)
+    parsing_s = time.process_time() - began
+    began, began_wall = time.process_time(), time.perf_counter()
+    spans = record_files(file.parent, out).info.rows["spans"]
+    cpu_s, wall_s = time.process_time() - began, time.perf_counter() - began_wall
+    megabytes, peak_gb = file.stat().st_size / 10**6, memory_gb("self", "VmHWM")
+    print(
+        f"{megabytes:.0f} MB, {spans:,} spans: {megabytes / cpu_s:.0f} MB a CPU second, {megabytes / wall_s:.0f} MB/s "
+        f"by the clock, {cpu_s / parsing_s:.1f} times the CPU of parsing alone, at most {peak_gb:.2f} GB",
+        flush=True,
+    )
+    return megabytes / cpu_s, peak_gb
+
+
+def measure(work=None, megabytes=1500):
+    """Reads a third of the file, and then all of it."""
+    chance, number, figures = random.Random(0), 0, []
+    with tempfile.TemporaryDirectory(dir=work) as scratch:
         source = Path(scratch, "in")
         source.mkdir()
         (source / "events.json").write_text("[]")
-        chance, number = random.Random(0), 0
-        with (source / "traces.jsonl").open("wb") as file:
-            while file.tell() < megabytes * 10**6:
-                file.write(orjson.dumps(batch(chance, number := number + 1)) + b"\n")
-        began = time.process_time()
-        with (source / "traces.jsonl").open("rb") as file:
-            for line in file:
-                orjson.loads(line)
-        parsing_s = time.process_time() - began
-        began, began_wall = time.process_time(), time.perf_counter()
-        spans = record_files(source, Path(scratch, "out")).info.rows["spans"]
-        cpu_s, wall_s = time.process_time() - began, time.perf_counter() - began_wall
-    print(f"{megabytes} MB, {spans:,} spans: {megabytes / wall_s:.0f} MB/s, {megabytes / cpu_s:.0f} MB a CPU second")
-    print(f"{cpu_s / parsing_s:.1f} times the CPU of parsing alone")
-    print(f"peak memory {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024} MiB")
+        for size in (megabytes / 3, megabytes):
+            with (source / "traces.jsonl").open("ab") as file:
+                while file.tell() < size * 10**6:
+                    file.write(orjson.dumps(batch(chance, number := number + 1)) + b"\n")
+            with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+                figures.append(pool.submit(read, source / "traces.jsonl", Path(scratch, f"out-{number}")).result())
+    (_, third_gb), (speed, whole_gb) = figures
+    return [
+        at_least("Reading OTLP JSON Lines, by CPU time", speed, 50, "MB/s"),
+        at_most("Three times the OTLP: peak memory", whole_gb / third_gb, 1.5, "times"),
+    ]
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 500)
+    print(*measure(None, *map(int, sys.argv[1:])), sep="\n")
