@@ -11,7 +11,7 @@ from orca_pipeline.curation.rubric import render_rubric
 from orca_pipeline.identity import file_name
 from orca_pipeline.periods import Period
 from orca_pipeline.publishing.manifest import RECORDS_FILE, TRIAGE_FILE, Counts, Input, SplitData, TaskRecord
-from orca_pipeline.publishing.sheets import rejected_sheet, tasks_sheet
+from orca_pipeline.publishing.sheets import REJECTED_FILE, rejected_sheet, tasks_sheet
 from orca_pipeline.recording.recording import Recording
 from orca_pipeline.tasks import environment, harbor
 from orca_pipeline.tasks.episodes.episode import EPISODES_FOLDER, Episode
@@ -85,7 +85,7 @@ def small_files(
     ids = _unique_names(((record.task.recording, record.task.id) for record in records), files=False)
     files = {
         "tasks.csv": tasks_sheet(((ids[record.task.recording, record.task.id], record) for record in records), org),
-        "rejected.csv": rejected_sheet(rejection for part in parts for rejection in part.rejected),
+        REJECTED_FILE: rejected_sheet(rejection for part in parts for rejection in part.rejected),
         RECORDS_FILE: "".join(record.model_dump_json() + "\n" for record in records).encode(),
     }
     files |= {f"{dataset}/dataset.toml": _dataset(dataset, inputs, records, org) for dataset in DATASETS}

@@ -4,7 +4,6 @@ Receipts are those of the first build that gave a revision, so two revisions' re
 nothing. The walk therefore enters only stages whose output differs, and only those that feed what differs in the task.
 """
 
-import csv
 from collections.abc import Collection, Iterable
 from functools import cached_property
 
@@ -12,6 +11,7 @@ from orca_pipeline.documents import Model
 from orca_pipeline.publishing.manifest import MANIFEST_FILE, Input, TaskRecord
 from orca_pipeline.publishing.receipts import StageRun, stage_runs
 from orca_pipeline.publishing.revision import Revision
+from orca_pipeline.publishing.sheets import read_rejections
 from orca_pipeline.recording.recording import Recording
 from orca_pipeline.tasks.rca.key import EVIDENCE_FILE
 from orca_pipeline.tasks.rca.task import Spec, Task
@@ -44,9 +44,7 @@ class Side:
 
     def __init__(self, revision: Revision, described: Input) -> None:
         self.input = described
-        with (revision.path / "rejected.csv").open(newline="", encoding="utf-8-sig") as file:
-            rows = [row for row in csv.DictReader(file) if row["recording"] == described.name]
-        self.rejections = {row["subject"]: row["reason"] for row in rows}
+        self.rejections = dict(read_rejections(revision.path, described.name))
         self.excluded = {subject for subject, reason in self.rejections.items() if reason == _EXCLUDED}
         incidents = Recording(revision.path / described.path).incidents
         self.faults = {incident.id: incident.fault for incident in incidents}

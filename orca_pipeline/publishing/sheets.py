@@ -1,16 +1,17 @@
 """A revision's two CSV files, safe to open in a spreadsheet."""
 
 import csv
-import io
-import re
 from collections.abc import Iterable, Sequence
-from datetime import datetime
+from pathlib import Path
 
+from orca_pipeline.errors import InputError
 from orca_pipeline.publishing.manifest import TaskRecord
+from orca_pipeline.sheets import to_csv, unescaped
 from orca_pipeline.tasks.rca.rendering import utc
 from orca_pipeline.tasks.rca.task import Rejection
 from orca_pipeline.tasks.rca.writer import package_name
 
+REJECTED_FILE = "rejected.csv"
 TASK_COLUMNS = (
     "task_id", "package_name", "qid", "granularity", "section", "phrasing", "ttd_minutes", "offset_minutes",
     "range_window", "broad_category", "reported_period_start", "reported_period_end", "reported_correctly_specified",
@@ -18,9 +19,6 @@ TASK_COLUMNS = (
     "quiet_window_end", "flag", "root_causes", "snapshot_name", "no_incident",
     "split", "difficulty", "path",
 )  # fmt: skip
-
-_FORMULA = re.compile(r"[\t\r]|\s*[=+@-]")
-_NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
 
 
 def tasks_sheet(records: Iterable[tuple[str, TaskRecord]], org: str) -> bytes:
@@ -30,6 +28,19 @@ def tasks_sheet(records: Iterable[tuple[str, TaskRecord]], org: str) -> bytes:
 
 def rejected_sheet(rejections: Iterable[Rejection]) -> bytes:
     return _sheet(tuple(Rejection.model_fields), (rejection.model_dump().values() for rejection in rejections))
+
+
+def read_rejections(revision: Path, recording: str) -> list[tuple[str, str]]:
+    """The subject and reason of each of that recording's rows in a revision's `rejected.csv`."""
+    file = revision / REJECTED_FILE
+    try:
+        with file.open(newline="", encoding="utf-8-sig") as text:
+            rows = [row for row in csv.DictReader(text, restval="") if unescaped(row["recording"]) == recording]
+        return [(unescaped(row["subject"]), unescaped(row["reason"])) for row in rows]
+    except OSError as error:
+        raise InputError(error.strerror or str(error), file=file) from error
+    except (KeyError, UnicodeDecodeError, csv.Error) as error:
+        raise InputError(f"the file is damaged ({type(error).__name__}: {error})", file=file) from error
 
 
 def _task_row(task_id: str, record: TaskRecord, org: str) -> list[object]:
@@ -55,16 +66,4 @@ def _task_row(task_id: str, record: TaskRecord, org: str) -> list[object]:
 
 
 def _sheet(columns: Sequence[str], rows: Iterable[Iterable[object]]) -> bytes:
-    text = io.StringIO()
-    writer = csv.writer(text)
-    writer.writerow(columns)
-    writer.writerows(map(_cell, row) for row in rows)
-    return text.getvalue().encode()
-
-
-def _cell(value: object) -> object:
-    if isinstance(value, datetime):
-        return value.isoformat()
-    if isinstance(value, str) and _FORMULA.match(value) and not _NUMBER.fullmatch(value):
-        return f"'{value}"
-    return value
+    return to_csv(columns, rows, keep_numbers=True).encode()

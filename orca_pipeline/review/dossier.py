@@ -1,7 +1,5 @@
 """All that a revision knows of one incident: its evidence, its neighbours and the tasks that it feeds."""
 
-import csv
-import io
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -13,6 +11,7 @@ from orca_pipeline.curation.evidence import Evidence, Item
 from orca_pipeline.errors import InputError
 from orca_pipeline.publishing.manifest import TaskRecord
 from orca_pipeline.publishing.revision import Revision
+from orca_pipeline.publishing.sheets import read_rejections
 from orca_pipeline.recording.events import Incident
 from orca_pipeline.recording.recording import Recording
 from orca_pipeline.tasks.rca.task import Cause
@@ -80,10 +79,10 @@ class Dossier:
 
 def read_dossiers(revision: Revision) -> list[Dossier]:
     """By recording, then in order of time."""
-    rejected = list(csv.DictReader(io.StringIO((revision.path / "rejected.csv").read_text(encoding="utf-8"))))
     dossiers = []
     for given in revision.manifest.inputs:
         recording = Recording(revision.path / given.path)
+        rejected = read_rejections(revision.path, given.name)
         records = [record for record in revision.records if record.task.recording == given.name]
         dossiers += [
             Dossier(
@@ -93,9 +92,7 @@ def read_dossiers(revision: Revision) -> list[Dossier]:
                 stem=Path(file).stem,
                 evidence=Evidence.load(revision.path / "evidence" / file),
                 uses=tuple(_uses(incident_id, records)),
-                no_task_reasons=tuple(
-                    row["reason"] for row in rejected if (row["recording"], row["subject"]) == (given.name, incident_id)
-                ),
+                no_task_reasons=tuple(reason for subject, reason in rejected if subject == incident_id),
             )
             for incident_id, file in given.incident_files.items()
         ]

@@ -1,8 +1,5 @@
 """A report's numbers for other programs: CSV files that are safe in a spreadsheet, and `summary.json`."""
 
-import csv
-import io
-import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from orca_pipeline.documents import FORMAT_VERSION
@@ -10,10 +7,10 @@ from orca_pipeline.evaluation.loading import LoadedTrials
 from orca_pipeline.evaluation.report.model import AgentResult, Breakdown, LeftOut, Report, Tasks, Usage
 from orca_pipeline.evaluation.scores import METRICS
 from orca_pipeline.evaluation.statistics import Difference, Estimate
+from orca_pipeline.sheets import to_csv
 
 _Row = Mapping[str, object]
 
-_FORMULA = re.compile(r"[\t\r]|\s*[=+@-]")
 _WHO = ("label", "agent", "model", "effort")
 _TRIAL = ("agent", "agent_version", "model", "effort", "task_name", "exception_type")
 _SPENT = ("input_tokens", "cache_tokens", "output_tokens", "cost_usd", "duration_s")
@@ -130,14 +127,4 @@ def _trial_rows(loaded: LoadedTrials) -> Iterator[_Row]:
 
 
 def _sheet(columns: Sequence[str], rows: Iterable[_Row]) -> str:
-    text = io.StringIO()
-    writer = csv.writer(text)
-    writer.writerow(columns)
-    writer.writerows([_cell(row.get(column)) for column in columns] for row in rows)
-    return text.getvalue()
-
-
-def _cell(value: object) -> object:
-    if isinstance(value, float):
-        return f"{value:.10g}"
-    return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
+    return to_csv(columns, (map(row.get, columns) for row in rows), float_format=".10g")

@@ -1,9 +1,6 @@
 """One trial's tool calls, each with its labels, its output and its outcome, and the table of them."""
 
-import csv
-import io
 import json
-import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -13,14 +10,13 @@ from orca_pipeline.evaluation.trajectories.atif import ToolCall, read_trajectory
 from orca_pipeline.evaluation.trajectories.labels import MAX_LABELLED_CHARACTERS, Labeller, is_telemetry, state_of
 from orca_pipeline.evaluation.trajectories.outcomes import Outcome, class_by_rules, shortened, without_wrapping
 from orca_pipeline.evaluation.trajectories.recording import Output, plain, read_recording, recover_outputs
+from orca_pipeline.sheets import to_csv
 
 MAX_CELL_CHARACTERS = 32_000  # A spreadsheet's cell holds 32,767.
 COLUMNS = (
     "step_id", "tool_call_id", "function_name", "arguments", "output", "categories",
     "state", "output_source", "outcome", "labelled_by", "reasoning",
 )  # fmt: skip
-
-_FORMULA = re.compile(r"\s*[=+@-]")
 
 
 @dataclass
@@ -87,17 +83,12 @@ def _labelled(call: ToolCall, labels: tuple[str, ...], recovered: Output | None)
 
 
 def table(calls: list[LabelledCall]) -> str:
-    text = io.StringIO()
-    writer = csv.writer(text)
-    writer.writerow(COLUMNS)
-    for item in calls:
-        call, state = item.call, state_of(item.labels) if item.labels else None
-        cells = (call.id, call.function_name, item.arguments, item.output, str(list(item.labels)), state)
-        verdict = (item.output_source, item.outcome, item.labelled_by, item.reasoning)
-        writer.writerow([call.step_id, *(_cell(cell or "") for cell in (*cells, *verdict))])
-    return text.getvalue()
+    return to_csv(COLUMNS, map(_row, calls))
 
 
-def _cell(text: str) -> str:
-    text = shortened(text, MAX_CELL_CHARACTERS).replace("\0", "")
-    return f"'{text}" if _FORMULA.match(text) else text
+def _row(item: LabelledCall) -> list[object]:
+    call, state = item.call, state_of(item.labels) if item.labels else None
+    cells = (call.id, call.function_name, item.arguments, item.output, str(list(item.labels)), state)
+    verdict = (item.output_source, item.outcome, item.labelled_by, item.reasoning)
+    texts = (shortened(cell or "", MAX_CELL_CHARACTERS).replace("\0", "") for cell in (*cells, *verdict))
+    return [call.step_id, *texts]

@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+from orca_pipeline.sheets import escaped_in_sql
 from orca_pipeline.telemetry import sql
 
 
@@ -27,7 +28,5 @@ def append_csv(connection: sql.Connection, query: str, file: Path) -> int:
 
 def _as_text(column: str) -> str:
     """Empty text becomes NULL, which DuckDB writes without quotes."""
-    return rf"""CASE
-        WHEN regexp_matches("{column}", '^([\t\r]|[\s\pZ]*[=+@-])')
-            AND NOT regexp_full_match("{column}", '[+-]?\d+(\.\d+)?')
-        THEN '''' || "{column}" ELSE nullif("{column}", '') END"""
+    quoted = f'"{column}"'
+    return f"nullif({escaped_in_sql(quoted)}, '')"

@@ -1,8 +1,6 @@
 """Writes triage scenarios as Harbor task folders, in NoiseBench's layout."""
 
-import csv
 import hmac
-import io
 import json
 from collections.abc import Iterable
 from pathlib import Path
@@ -14,6 +12,7 @@ from orca_pipeline.errors import RunError
 from orca_pipeline.grading.triage import ANSWER_FILE, PAGE, TriageKey
 from orca_pipeline.identity import digest
 from orca_pipeline.recording.recording import Source
+from orca_pipeline.sheets import to_csv
 from orca_pipeline.tasks import harbor
 from orca_pipeline.tasks.environment import packaged, verifier_files
 from orca_pipeline.tasks.harbor import DEFAULT_ORG, Files
@@ -30,7 +29,6 @@ TRIAGE_DATASETS: dict[Split, str] = {"public": "triage", "private": "triage-priv
 _REASONING_FILE = "reasoning.md"
 _TAGS = ("alert triage", "on-call")
 _GRADER = ("__init__.py", "findings.py", "triage.py")
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 class WrittenTriageTask(Model):
@@ -148,13 +146,5 @@ def _rows(rows: Iterable[Model]) -> bytes:
 
 
 def _csv(rows: Iterable[MetricRow]) -> bytes:
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(MetricRow.model_fields)
-    writer.writerows(map(_cell, row.model_dump(mode="json").values()) for row in rows)
-    return text.getvalue().encode()
-
-
-def _cell(value: object) -> object:
-    # Names come from telemetry, and a spreadsheet would run one that looks like a formula.
-    return f"'{value}" if isinstance(value, str) and value.startswith(_FORMULA_STARTS) else value
+    values = (row.model_dump(mode="json").values() for row in rows)
+    return to_csv(MetricRow.model_fields, values, line_end="\n").encode()
