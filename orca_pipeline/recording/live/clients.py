@@ -3,7 +3,7 @@
 import base64
 import ssl
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from typing import Any, Literal
 from urllib.parse import urlsplit
 
@@ -81,6 +81,13 @@ def opensearch_client(endpoint: Endpoint) -> opensearchpy.OpenSearch:
     )
 
 
+@contextmanager
+def connected(endpoint: OpenSearchEndpoint) -> Iterator[opensearchpy.OpenSearch]:
+    """A client whose failures become `StoreError`s."""
+    with store_errors(endpoint), closing(opensearch_client(endpoint)) as client:
+        yield client
+
+
 def prometheus_client(endpoint: Endpoint) -> PrometheusClient:
     return PrometheusClient(endpoint)
 
@@ -129,11 +136,7 @@ def _headers(endpoint: Endpoint) -> dict[str, str]:
         if endpoint.token_env:
             raise InputError(f"give `username` or `token_env` for {endpoint.url}, not both", place="live")
         return {"Authorization": f"Basic {base64.b64encode(':'.join(login).encode()).decode()}"}
-    # A token that was read from a file ends with a line break; the HTTP libraries would quote it in their complaint.
-    headers = {name: value.strip() for name, value in endpoint.headers().items()}
-    if not all(value.isascii() and value.isprintable() for value in headers.values()):
-        raise InputError(f"the token in {endpoint.token_env} is not one line of ASCII text", place="live")
-    return headers
+    return endpoint.headers()
 
 
 def _secrets(endpoint: Endpoint) -> list[str]:

@@ -41,7 +41,11 @@ class Endpoint(Model):
         return (self.username, _secret(self.password_env) or "") if self.username else None
 
     def headers(self) -> dict[str, str]:
-        return {"Authorization": f"Bearer {token}"} if (token := _secret(self.token_env)) else {}
+        # A token that was read from a file ends with a line break; HTTP libraries would quote it in their complaint.
+        token = (_secret(self.token_env) or "").strip()
+        if not (token.isascii() and token.isprintable()):
+            raise InputError(f"the token in {self.token_env} is not one line of ASCII text", place="live")
+        return {"Authorization": f"Bearer {token}"} if token else {}
 
 
 def _secret(variable: str | None) -> str | None:

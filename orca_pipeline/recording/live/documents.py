@@ -1,8 +1,6 @@
 """Puts spans and logs into OpenSearch's daily indices. Indexing a record again replaces it."""
 
 import time
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
 
 import numpy as np
 import orjson
@@ -10,7 +8,7 @@ import pyarrow as pa
 from opensearchpy import OpenSearch, TransportError
 
 from orca_pipeline.errors import RunError
-from orca_pipeline.recording.live.clients import opensearch_client, store_errors
+from orca_pipeline.recording.live.clients import connected
 from orca_pipeline.recording.live.config import OpenSearchEndpoint
 from orca_pipeline.recording.live.document_shapes import (
     MAPPINGS,
@@ -37,12 +35,6 @@ def index_records(endpoint: OpenSearchEndpoint, table: TableName, records: pa.Ta
         connection.register("records", records.select(SCHEMAS[table].names).cast(SCHEMAS[table]))
         indices = index_selected(client, endpoint, table, connection, "FROM records")
         client.indices.refresh(index=",".join(indices))
-
-
-@contextmanager
-def connected(endpoint: OpenSearchEndpoint) -> Iterator[OpenSearch]:
-    with store_errors(endpoint), closing(opensearch_client(endpoint)) as client:
-        yield client
 
 
 def index_selected(

@@ -11,9 +11,10 @@ from opensearchpy import OpenSearch
 from orca_pipeline.errors import InputError, RunError
 from orca_pipeline.periods import Period, from_micros, to_micros
 from orca_pipeline.recording.live.blocks import BlockFolder
+from orca_pipeline.recording.live.clients import connected
 from orca_pipeline.recording.live.config import LiveSettings, OpenSearchEndpoint, PrometheusEndpoint
 from orca_pipeline.recording.live.document_shapes import index_prefix
-from orca_pipeline.recording.live.documents import connected, index_selected
+from orca_pipeline.recording.live.documents import index_selected
 from orca_pipeline.telemetry import sql
 from orca_pipeline.telemetry.schema import KNOWN_AT, TABLES, TableName
 from orca_pipeline.telemetry.store import Telemetry, hour_of, visible_in
