@@ -91,6 +91,8 @@ class Rehearsal:
         has_ended = pc.less_equal(spans["end_time"], pa.scalar(now, TIMESTAMP))
         records["spans"], self._unfinished = spans.filter(has_ended), spans.filter(pc.invert(has_ended))
         for table, batch in records.items():
+            if not (self._settings.prometheus if table == "metrics" else self._settings.opensearch):
+                continue
             if len(self._waiting[table]) >= _MOST_BATCHES_WAITING:
                 raise RunError(f"{table} could not be sent for too long: {self._refusals.get(table, 'too slow')}")
             if len(batch):
