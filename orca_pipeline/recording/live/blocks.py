@@ -2,11 +2,9 @@
 
 import hashlib
 import json
-import os
 import shutil
 import subprocess
 import tempfile
-from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -15,6 +13,7 @@ import pyarrow as pa
 
 from orca_pipeline.errors import InputError, RunError
 from orca_pipeline.periods import to_micros
+from orca_pipeline.recording.live.snapshot_blocks import hand_over, has_logged_samples
 from orca_pipeline.telemetry import sql
 from orca_pipeline.telemetry.prometheus_labels import labels_with_service
 
@@ -42,7 +41,7 @@ class BlockFolder:
         after_ms = to_micros(moment) // 1000 + 1
         if any(meta["maxTime"] > after_ms for meta in _metas(self._folder)):
             return True
-        if not any(file.is_file() and file.stat().st_size for file in self._folder.glob("wal/**/*")):
+        if not has_logged_samples(self._folder):
             return False
         # The newest samples are in no block yet. promtool writes where it reads, so it gets a copy of their log.
         with self._scratch() as scratch:
@@ -75,11 +74,7 @@ class BlockFolder:
             block = made / metas[0]["ulid"]
             renamed = metas[0] | {"ulid": name, "compaction": {"level": 1, "sources": [name]}}
             (block / "meta.json").write_text(json.dumps(renamed, indent="\t"))
-            # In a container, Prometheus is another user. Only root can hand it the files.
-            owner = self._folder.stat()
-            with suppress(PermissionError):
-                for path in (block, *block.rglob("*")):
-                    os.chown(path, owner.st_uid, owner.st_gid)
+            hand_over(block, self._folder)
             block.rename(self._folder / name)
             self._held.add(name)
         return count

@@ -18,7 +18,8 @@ from filelock import FileLock, Timeout
 from orca_pipeline.documents import Stored
 from orca_pipeline.errors import InputError, RunError
 from orca_pipeline.recording.live.config import FlagSettings, LiveSettings
-from orca_pipeline.recording.live.flags import open_flags, replace_durably
+from orca_pipeline.recording.live.durable import replace_durably
+from orca_pipeline.recording.live.flags import open_flags
 from orca_pipeline.recording.live.journal import Journal
 from orca_pipeline.recording.live.switchboard import Switchboard
 

@@ -2,10 +2,8 @@
 
 import errno
 import json
-import os
 import ssl
 import time
-import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from contextlib import suppress
@@ -19,6 +17,7 @@ import httpx
 from orca_pipeline.documents import read_text
 from orca_pipeline.errors import InputError, RunError
 from orca_pipeline.recording.live.config import Endpoint, FlagSettings
+from orca_pipeline.recording.live.durable import replace_durably
 from orca_pipeline.recording.schedule import OFF
 
 Definition = dict[str, Any]
@@ -175,29 +174,3 @@ def open_flags(settings: FlagSettings) -> Flags:
     if settings.ui:
         return FlagUi(settings.ui)
     raise InputError("give `file` (flagd's flag file) or `ui` (flagd-ui's address)", place="live.flags")
-
-
-def replace_durably(path: Path, text: str) -> None:
-    """Readers, and a machine that lost power, see the old file or the new. Its mode stays, and its owner if allowed."""
-    unfinished = path.with_name(f".{uuid.uuid4().hex}.unfinished")
-    try:
-        with unfinished.open("w", encoding="utf-8") as file:
-            file.write(text)
-            file.flush()
-            with suppress(FileNotFoundError, PermissionError):
-                old = path.stat()
-                os.fchmod(file.fileno(), old.st_mode)
-                os.fchown(file.fileno(), old.st_uid, old.st_gid)
-            os.fsync(file.fileno())
-        unfinished.replace(path)
-    finally:
-        unfinished.unlink(missing_ok=True)
-    sync_folder(path.parent)
-
-
-def sync_folder(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

@@ -12,7 +12,7 @@ from pydantic import Field, ValidationError
 from orca_pipeline.documents import FORMAT_VERSION, Stored
 from orca_pipeline.errors import InputError, RunError
 from orca_pipeline.periods import Instant
-from orca_pipeline.recording.live.flags import sync_folder
+from orca_pipeline.recording.live.durable import sync_folder
 from orca_pipeline.recording.schedule import OFF
 
 Kind = Literal["started", "intent", "set", "confirmed", "refuted", "skipped", "snapshot", "note", "ended"]

@@ -13,6 +13,7 @@ from orca_pipeline.periods import Period, from_micros, to_micros
 from orca_pipeline.recording.live.capture_state import KEY_BYTES, Batch
 from orca_pipeline.recording.live.clients import StoreError, opensearch_client, store_errors
 from orca_pipeline.recording.live.config import OpenSearchEndpoint
+from orca_pipeline.recording.live.document_shapes import index_prefix
 from orca_pipeline.telemetry.readers.intake import Intake
 from orca_pipeline.telemetry.readers.jaeger import read_span
 from orca_pipeline.telemetry.readers.opensearch_logs import read_log
@@ -32,7 +33,7 @@ class OpenSearchExport:
     def __init__(self, endpoint: OpenSearchEndpoint, table: TableName) -> None:
         self.endpoint, self.table = endpoint, table
         self._client = opensearch_client(endpoint)
-        prefix = f"{endpoint.span_prefix}jaeger-span-" if table == "spans" else endpoint.log_prefix
+        prefix = index_prefix(endpoint, "spans" if table == "spans" else "logs")
         # Any day, since a late log lies in the index of the day it arrived, and any suffix, such as `-extra`.
         # The year's first digit keeps out another system's indices whose prefix begins with this one.
         self.indices = f"{prefix}2*"

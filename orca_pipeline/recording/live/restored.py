@@ -13,7 +13,11 @@ from orca_pipeline.periods import Period, from_micros
 from orca_pipeline.recording.events_file import ListedEvents
 from orca_pipeline.recording.live import data_folder
 from orca_pipeline.recording.live.capture import capture_period
-from orca_pipeline.recording.live.clients import StoreError, opensearch_client, prometheus_client, store_errors
+from orca_pipeline.recording.live.clients import (
+    StoreError,
+    connected,
+    prometheus_client,
+)
 from orca_pipeline.recording.live.config import LiveSettings, OpenSearchEndpoint, PrometheusEndpoint
 from orca_pipeline.recording.live.opensearch_export import OpenSearchExport
 from orca_pipeline.recording.live.restoring import RETENTION, NativeSnapshot, find_snapshot
@@ -106,7 +110,7 @@ def _document_periods(endpoint: OpenSearchEndpoint, notes: list[str]) -> Iterato
             counts = export.count(hours_s)
         for start_s in compress(hours_s, counts):
             yield Period(from_micros(start_s * 10**6), from_micros((start_s + _HOUR_S) * 10**6))
-        with store_errors(endpoint), opensearch_client(endpoint) as client:
+        with connected(endpoint) as client:
             strays = client.count(index=export.indices)["count"] - sum(counts)
         if strays:
             notes.append(f"Left out as undated, or more than a day outside the indices' days: {strays:,} {table}.")

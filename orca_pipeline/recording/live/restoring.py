@@ -1,6 +1,5 @@
 """Restores a native snapshot from an ORCA-bench data folder, or a recording that keeps one, into empty servers."""
 
-import os
 import shutil
 import uuid
 from collections.abc import Iterator
@@ -13,9 +12,9 @@ import opensearchpy
 from orca_pipeline.errors import InputError, RunError
 from orca_pipeline.periods import Period
 from orca_pipeline.recording.live import data_folder
-from orca_pipeline.recording.live.clients import StoreError, opensearch_client, store_errors
+from orca_pipeline.recording.live.clients import StoreError, connected, opensearch_client
 from orca_pipeline.recording.live.config import LiveSettings, OpenSearchEndpoint, PrometheusEndpoint
-from orca_pipeline.recording.live.snapshot_blocks import blocks_in, read_blocks
+from orca_pipeline.recording.live.snapshot_blocks import blocks_in, hand_over, has_logged_samples, read_blocks
 from orca_pipeline.recording.live.snapshots import (
     both_stores,
     register_repository,
@@ -107,9 +106,7 @@ def _empty_tsdb(endpoint: PrometheusEndpoint, source: Path) -> Path:
     if tsdb.resolve().is_relative_to(source.resolve()):
         raise InputError(f"`tsdb_folder` lies within {source}, which must stay as it is; choose another", file=tsdb)
     try:
-        # The log holds the samples that are not yet in a block.
-        logged = any(file.is_file() and file.stat().st_size for file in tsdb.glob("wal/**/*"))
-        if logged or (tsdb.exists() and blocks_in(tsdb)):
+        if has_logged_samples(tsdb) or (tsdb.exists() and blocks_in(tsdb)):
             raise InputError("Prometheus already has samples here; restore into an empty data folder", file=tsdb)
     except OSError as error:
         raise InputError(error.strerror or str(error), file=tsdb) from error
@@ -125,11 +122,7 @@ def _blocks_placed(snapshot: NativeSnapshot, tsdb: Path) -> Iterator[None]:
             for file in data_folder.plain_files(block):
                 (copy / file.relative_to(block)).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(file, copy / file.relative_to(block))
-            # In a container, Prometheus is another user. Only root can hand it the files.
-            owner = tsdb.stat()
-            with suppress(PermissionError):
-                for path in (copy, *copy.rglob("*")):
-                    os.chown(path, owner.st_uid, owner.st_gid)
+            hand_over(copy, tsdb)
         yield
         for block, copy in copies.items():
             copy.rename(tsdb / block.name)
@@ -142,8 +135,7 @@ def _restore_indices(snapshot: NativeSnapshot, endpoint: OpenSearchEndpoint) -> 
     name, prefixes = snapshot.opensearch_name, telemetry_prefixes(endpoint)
     with (
         _registered(snapshot.repository, endpoint) as repository,
-        store_errors(endpoint),
-        opensearch_client(endpoint) as client,
+        connected(endpoint) as client,
     ):
         found = client.snapshot.get(repository=repository, snapshot=name, params={"ignore_unavailable": "true"})
         if not found["snapshots"]:

@@ -13,7 +13,7 @@ from orca_pipeline.errors import InputError, RunError
 from orca_pipeline.periods import Period
 from orca_pipeline.recording.live.collection import Collection
 from orca_pipeline.recording.live.config import LiveSettings
-from orca_pipeline.recording.live.custody import Custody, reset_faults, system_key
+from orca_pipeline.recording.live.custody import Custody, system_key
 from orca_pipeline.recording.live.flag_checks import check_flags
 from orca_pipeline.recording.live.history import incidents_of, notes_of
 from orca_pipeline.recording.live.injection import inject, plan, remaining
@@ -25,8 +25,6 @@ from orca_pipeline.recording.notes import notes_on_incidents
 from orca_pipeline.recording.recording import Recording
 from orca_pipeline.recording.schedule import Schedule, require_valid
 from orca_pipeline.recording.system import load_system
-
-__all__ = ["record_live", "reset_faults"]
 
 FINAL_CAPTURE_S = 600.0
 _LOOK_AT_FLAGS_S = 30.0

@@ -1,6 +1,8 @@
-"""The blocks of a Prometheus snapshot, and whether each is whole."""
+"""The blocks of a Prometheus snapshot or data folder, and whether each is whole."""
 
+import os
 import re
+from contextlib import suppress
 from pathlib import Path
 
 import orjson
@@ -15,6 +17,19 @@ _CHUNKS_MAGIC = bytes.fromhex("85bd40dd")
 
 def blocks_in(folder: Path) -> list[Path]:
     return sorted(path for path in folder.iterdir() if _BLOCK_NAME.fullmatch(path.name))
+
+
+def has_logged_samples(tsdb: Path) -> bool:
+    """The log holds the samples that are not yet in a block."""
+    return any(file.is_file() and file.stat().st_size for file in tsdb.glob("wal/**/*"))
+
+
+def hand_over(block: Path, tsdb: Path) -> None:
+    """In a container, Prometheus is another user. Only root can give it the files."""
+    owner = tsdb.stat()
+    with suppress(PermissionError):
+        for path in (block, *block.rglob("*")):
+            os.chown(path, owner.st_uid, owner.st_gid)
 
 
 def read_blocks(snapshot: Path) -> dict[Path, Period]:

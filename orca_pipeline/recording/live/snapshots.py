@@ -3,7 +3,7 @@
 import shutil
 import time
 from collections.abc import Iterable
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,11 @@ import opensearchpy
 
 from orca_pipeline.errors import InputError, RunError
 from orca_pipeline.recording.live import data_folder
-from orca_pipeline.recording.live.clients import StoreError, opensearch_client, prometheus_client, store_errors
+from orca_pipeline.recording.live.clients import (
+    StoreError,
+    connected,
+    prometheus_client,
+)
 from orca_pipeline.recording.live.config import LiveSettings, OpenSearchEndpoint, PrometheusEndpoint
 from orca_pipeline.recording.live.snapshot_blocks import read_blocks
 from orca_pipeline.recording.live.snapshot_events import write_event_records
@@ -84,7 +88,7 @@ def both_stores(settings: LiveSettings) -> tuple[OpenSearchEndpoint, PrometheusE
 
 def register_repository(endpoint: OpenSearchEndpoint, name: str, location: str, *, read_only: bool = False) -> None:
     body = {"type": "fs", "settings": {"location": location, **({"readonly": True} if read_only else {})}}
-    with store_errors(endpoint), opensearch_client(endpoint) as client:
+    with connected(endpoint) as client:
         try:
             client.snapshot.create_repository(repository=name, body=body)
         except opensearchpy.TransportError as error:
@@ -102,13 +106,14 @@ def telemetry_prefixes(endpoint: OpenSearchEndpoint) -> tuple[str, str]:
 def telemetry_indices(endpoint: OpenSearchEndpoint) -> list[str]:
     """Those that the server has, open or closed."""
     patterns = ",".join(f"{prefix}*" for prefix in telemetry_prefixes(endpoint))
-    with store_errors(endpoint), opensearch_client(endpoint) as client:
+    with connected(endpoint) as client:
         return sorted(client.indices.get_alias(index=patterns, params={"expand_wildcards": "open,closed"}))
 
 
 def _snapshot_prometheus(endpoint: PrometheusEndpoint) -> str:
     try:
-        data = prometheus_client(endpoint).ask("admin/tsdb/snapshot", method="POST")["data"]
+        with closing(prometheus_client(endpoint)) as client:
+            data = client.ask("admin/tsdb/snapshot", method="POST")["data"]
     except StoreError as error:
         if "admin APIs disabled" not in error.cause:
             raise
@@ -132,7 +137,7 @@ def _snapshot_opensearch(endpoint: OpenSearchEndpoint, name: str) -> None:
     expected = telemetry_indices(endpoint)
     if not expected:
         raise StoreError(endpoint, "failed", "has no index of spans or logs")
-    with store_errors(endpoint), opensearch_client(endpoint) as client:
+    with connected(endpoint) as client:
         client.snapshot.create(repository=REPOSITORY_NAME, snapshot=name, body={"include_global_state": False})
         # A first snapshot can outlast any sensible timeout of a request.
         deadline, pause_s = time.monotonic() + LONGEST_SNAPSHOT_S, 0.05

@@ -13,11 +13,11 @@ from orca_pipeline.periods import Period
 from orca_pipeline.recording.live import collection, runner, switchboard
 from orca_pipeline.recording.live.capture import Captured
 from orca_pipeline.recording.live.config import Endpoint, FlagSettings, LiveSettings, PrometheusEndpoint
-from orca_pipeline.recording.live.custody import Custody
+from orca_pipeline.recording.live.custody import Custody, reset_faults
 from orca_pipeline.recording.live.flags import FlagFile
 from orca_pipeline.recording.live.injection import inject, plan
 from orca_pipeline.recording.live.journal import Entry, Journal, now
-from orca_pipeline.recording.live.runner import record_live, reset_faults
+from orca_pipeline.recording.live.runner import record_live
 from orca_pipeline.recording.system import load_system
 from orca_pipeline.telemetry.schema import SCHEMAS
 from orca_pipeline_tests.flagd import Flagd, faults_on, runner_process, timed, until, write_flags
