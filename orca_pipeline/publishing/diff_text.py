@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from orca_pipeline.publishing.diff import Diff, TaskChange
 from orca_pipeline.publishing.diff_causes import Reason
+from orca_pipeline.publishing.terminal import visible
 
 _SHOWN = 5
 _DIGEST = re.compile(r"[0-9a-f]{16,}")
@@ -31,7 +32,7 @@ def render_diff(diff: Diff, *, everything: bool = False) -> str:
     if diff.stages_with_other_code:
         lines += ["", f"The two were first built with different code for: {', '.join(diff.stages_with_other_code)}."]
     # Ids and reasons come from users' files.
-    return "\n".join("".join(c if c.isprintable() else repr(c)[1:-1] for c in line) for line in lines)
+    return "\n".join(map(visible, lines))
 
 
 def _group(tasks: Sequence[TaskChange], most: int | None) -> Iterator[str]:

@@ -8,6 +8,7 @@ from pydantic import JsonValue
 from orca_pipeline.periods import Period
 from orca_pipeline.publishing.explanation import ExplainedItem, ExplainedRubric, Explanation, Fact, Facts
 from orca_pipeline.publishing.receipts import StageRun
+from orca_pipeline.publishing.terminal import visible
 
 _WIDTH = 118
 _NAME_WIDTH = 19
@@ -16,12 +17,7 @@ _PERIODS = ("window", "view", "quiet_window")
 
 
 def render_explanation(explanation: Explanation) -> str:
-    return "\n".join(map(_visible, _lines(explanation)))
-
-
-def _visible(text: str) -> str:
-    """Spells out escape codes, line breaks, direction marks and all else that a terminal would act on."""
-    return "".join(each if each.isprintable() else each.encode("unicode_escape").decode() for each in text)
+    return "\n".join(map(visible, _lines(explanation)))
 
 
 def _lines(explanation: Explanation) -> Iterator[str]:
@@ -125,7 +121,7 @@ def _decider(fact: Fact) -> str:
 def _row(depth: int, name: str, text: str, *, wrap: bool = True) -> Iterator[str]:
     """Further lines are indented, so that no text can pass for a heading or a field. Queries are left whole."""
     first = f"{'  ' * depth}{name:<{_NAME_WIDTH}} "
-    for line in filter(None, map(_visible, text.split("\n"))):
+    for line in filter(None, map(visible, text.split("\n"))):
         parts = textwrap.wrap(line, _WIDTH - len(first), break_long_words=False, break_on_hyphens=False)
         for part in parts if wrap else [line]:
             yield first + part
