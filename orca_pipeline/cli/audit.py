@@ -4,12 +4,13 @@ from typing import Annotated
 
 import typer
 
+from orca_pipeline.cli._options import RevisionArgument
 from orca_pipeline.cli.shared import Shared
 
 
 def audit(
     shared: Shared,
-    revision: Annotated[str, typer.Argument(metavar="REVISION", help="A revision's folder or id.")],
+    revision: RevisionArgument,
     sample: Annotated[int, typer.Option(min=0, metavar="N", help="Also cut this many tasks' views for real.")] = 1,
 ) -> None:
     """Check that a revision's tasks can be solved, cannot be gamed, and give nothing away."""

@@ -1,30 +1,26 @@
 """`export`: a revision in other benchmarks' formats."""
 
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from orca_pipeline.cli._options import RevisionArgument, SplitChoice
 from orca_pipeline.cli.shared import Shared, command, shared_options, shown
 
 app = typer.Typer(help="Write a revision in another format.", callback=shared_options, no_args_is_help=True)
 
-
-class SplitChoice(StrEnum):
-    public = "public"
-    private = "private"
+_Split = Annotated[SplitChoice, typer.Option(case_sensitive=False, help="The one split to write, with its answers.")]
+_PRIVATE = "These files hold the private answers. Never make them public."
 
 
 @app.command()
 @command
 def openrca(
     shared: Shared,
-    revision: Annotated[str, typer.Argument(metavar="REVISION", help="A revision's folder or id.")],
+    revision: RevisionArgument,
     out: Annotated[Path, typer.Argument(metavar="OUT", help="Where the system's folder goes.")],
-    split: Annotated[
-        SplitChoice, typer.Option(case_sensitive=False, help="The one split to write, with its answers.")
-    ] = SplitChoice.public,
+    split: _Split = SplitChoice.public,
     system: Annotated[str, typer.Option(metavar="NAME", help="The name of the system's folder.")] = "OtelDemo",
     controls: Annotated[bool, typer.Option(help="Tasks with no incident, which OpenRCA's scorer cannot grade.")] = True,
     buckets: Annotated[bool, typer.Option("--buckets", help="Also write the histograms' _bucket series.")] = False,
@@ -47,7 +43,7 @@ def openrca(
     if unscored := sum(each.controls for each in export.datasets):
         lines.append(f"OpenRCA's scorer fails on tasks with no incident ({unscored} here); --no-controls omits them.")
     if split is SplitChoice.private:
-        lines.append("These files hold the private answers. Never make them public.")
+        lines.append(_PRIVATE)
     shared.say(export.model_dump(mode="json") | {"path": shown(out / system)}, "\n".join(lines))
 
 
@@ -55,11 +51,9 @@ def openrca(
 @command
 def openenv(
     shared: Shared,
-    revision: Annotated[str, typer.Argument(metavar="REVISION", help="A revision's folder or id.")],
+    revision: RevisionArgument,
     out: Annotated[Path, typer.Argument(metavar="OUT", help="A new or empty folder.")],
-    split: Annotated[
-        SplitChoice, typer.Option(case_sensitive=False, help="The one split to write, with its answers.")
-    ] = SplitChoice.public,
+    split: _Split = SplitChoice.public,
 ) -> None:
     """Write one split's episodes as an OpenEnv environment, ready for a Space or `docker build`."""
     from orca_pipeline.publishing.revision import find_revision
@@ -68,5 +62,5 @@ def openenv(
     library, origin = export_openenv(find_revision(revision, shared.data_folder().root), out, split.value)
     lines = [f"Wrote {shown(out)}: {origin.describe(library)}", "Its README says how to run it."]
     if split is SplitChoice.private:
-        lines.append("These files hold the private answers. Never make them public.")
+        lines.append(_PRIVATE)
     shared.say(origin.model_dump() | {"path": shown(out), "episodes": len(library.episodes)}, "\n".join(lines))

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from orca_pipeline.cli._options import read_moment
 from orca_pipeline.cli.shared import Shared
 from orca_pipeline.errors import InputError
 
@@ -23,26 +24,14 @@ def health(
 ) -> None:
     """Say what is wrong with the live system's telemetry: unreachable or stale stores, and missing services."""
     from orca_pipeline.recording.live.health import check_health
-    from orca_pipeline.stages.pipeline import BuildRequest
 
-    settings = BuildRequest.afresh(shared.config, shared.flags()).settings.live
-    found = check_health(settings, _moment(at) if at else datetime.now(UTC), timedelta(seconds=within))
+    settings, moment = shared.settings().live, read_moment(at, "--at") if at else datetime.now(UTC)
+    if moment < datetime(1970, 1, 2, tzinfo=UTC):
+        raise InputError("no store holds a time as early as that", place="--at")
+    found = check_health(settings, moment, timedelta(seconds=within))
     shared.say(found.model_dump(mode="json"), _text(found))
     if not found.healthy:
         raise typer.Exit(1)
-
-
-def _moment(text: str) -> datetime:
-    from orca_pipeline.periods import from_micros
-    from orca_pipeline.telemetry.readers.times import micros_of, parse_time
-
-    try:
-        micros = micros_of(parse_time(text))
-    except ValueError as error:
-        raise InputError(str(error), place="--at") from error
-    if micros < 86_400 * 10**6:
-        raise InputError("no store holds a time as early as that", place="--at")
-    return from_micros(micros)
 
 
 def _text(found: "Health") -> str:

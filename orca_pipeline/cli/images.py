@@ -1,27 +1,22 @@
 """`images`: a revision's data images, for `harbor run` before anything is pushed."""
 
 from contextlib import closing
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from orca_pipeline.cli._options import RevisionArgument, SplitChoice
 from orca_pipeline.cli.shared import Shared, shown
 from orca_pipeline.errors import InputError
 
 
-class _Split(StrEnum):
-    public = "public"
-    private = "private"
-
-
 def images(
     shared: Shared,
-    revision: Annotated[str, typer.Argument(metavar="REVISION", help="A revision's folder or id.")],
+    revision: RevisionArgument,
     load: Annotated[bool, typer.Option("--load", help="Load them into the Docker engine.")] = False,
     archive: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a tar for `docker load`.")] = None,
-    split: Annotated[_Split | None, typer.Option(case_sensitive=False, help="Only this split's images.")] = None,
+    split: Annotated[SplitChoice | None, typer.Option(case_sensitive=False, help="Only this split's images.")] = None,
 ) -> None:
     """Build a revision's data images, and load them so that its tasks can run here."""
     from orca_pipeline.publishing.images.archive import write_archive

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from orca_pipeline.cli._options import option
 from orca_pipeline.cli.shared import Shared, command, shared_options, shown
 from orca_pipeline.errors import InputError, RunError
 
@@ -18,16 +19,12 @@ app = typer.Typer(help="Submit jobs, check submissions, and rank them.", callbac
 _LISTED = 5
 
 
-def _option(*names: str, metavar: str, text: str) -> object:
-    return typer.Option(*names, metavar=metavar, help=text, show_default=False)
-
-
 _Submissions = Annotated[
     list[Path] | None,
     typer.Argument(metavar="[SUBMISSION]...", help="Files, or folders of them. Default: those that `submit` wrote."),
 ]
 _Dataset = Annotated[
-    str, _option("--dataset", metavar="REVISION", text="A revision's folder or id, or a publication's folder.")
+    str, option("--dataset", metavar="REVISION", text="A revision's folder or id, or a publication's folder.")
 ]
 _AllowCredits = Annotated[bool, typer.Option("--allow-credits", help="Accept `credited_trials` as a maintainer's.")]
 
@@ -38,16 +35,16 @@ def submit(
     shared: Shared,
     folders: Annotated[list[Path] | None, typer.Argument(metavar="[JOBS]...", help="The same as -jd.")] = None,
     jobs: Annotated[
-        list[Path] | None, _option("-jd", "--jobs-dir", metavar="JOBS", text="A Harbor job, or a folder of jobs.")
+        list[Path] | None, option("-jd", "--jobs-dir", metavar="JOBS", text="A Harbor job, or a folder of jobs.")
     ] = None,
     out: Annotated[
         Path | None,
-        _option("-od", "--output-dir", metavar="OUT", text="Default: leaderboard/submissions, in the data folder."),
+        option("-od", "--output-dir", metavar="OUT", text="Default: leaderboard/submissions, in the data folder."),
     ] = None,
     dataset: Annotated[
-        str | None, _option("--dataset", metavar="REVISION", text="Leave out trials of any other dataset.")
+        str | None, option("--dataset", metavar="REVISION", text="Leave out trials of any other dataset.")
     ] = None,
-    names: Annotated[Path | None, _option("--names", metavar="FILE", text="A display_names.json.")] = None,
+    names: Annotated[Path | None, option("--names", metavar="FILE", text="A display_names.json.")] = None,
 ) -> None:
     """Write one submission for each board, agent, version, model and effort, with the saved answers in it."""
     from orca_pipeline.evaluation.leaderboard.run import SUBMISSIONS_FOLDER
@@ -106,9 +103,9 @@ def render(
     dataset: _Dataset,
     submissions: _Submissions = None,
     out: Annotated[
-        Path | None, _option("-od", "--output-dir", metavar="OUT", text="Default: leaderboard, in the data folder.")
+        Path | None, option("-od", "--output-dir", metavar="OUT", text="Default: leaderboard, in the data folder.")
     ] = None,
-    title: Annotated[str, _option("--title", metavar="TEXT", text="The page's heading.")] = "Leaderboard",
+    title: Annotated[str, option("--title", metavar="TEXT", text="The page's heading.")] = "Leaderboard",
     allow_credits: _AllowCredits = False,
 ) -> None:
     """Check the submissions, and rank those that pass on a static page. Exits with 1 if any was left off."""

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from orca_pipeline.cli._options import RevisionArgument
 from orca_pipeline.cli.shared import Shared, shown
 
 if TYPE_CHECKING:
@@ -16,7 +17,7 @@ def _option(name: str, text: str, metavar: str | None = None) -> Any:
 
 def publish(
     shared: Shared,
-    revision: Annotated[str, typer.Argument(metavar="REVISION", help="A revision's folder or id.")],
+    revision: RevisionArgument,
     repository: Annotated[str | None, _option("--repository", "Where the data images go.", "HOST/NAME")] = None,
     engine: Annotated[str | None, _option("--engine", "What pushes: auto, docker or none.", "NAME")] = None,
     public: Annotated[

@@ -5,12 +5,13 @@ from typing import Annotated
 
 import typer
 
+from orca_pipeline.cli._options import RevisionArgument
 from orca_pipeline.cli.shared import Shared, shown
 
 
 def review(
     shared: Shared,
-    revision: Annotated[str, typer.Argument(metavar="REVISION", help="A revision's folder or id.")],
+    revision: RevisionArgument,
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="The folder to write. Default: reviews/<id> in the data folder.")
     ] = None,

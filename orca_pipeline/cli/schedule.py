@@ -9,6 +9,10 @@ from orca_pipeline.cli.shared import Shared, command, shared_options
 
 app = typer.Typer(help="Work with incident schedules.", callback=shared_options, no_args_is_help=True)
 
+_System = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="The system's description. Default: the simulated shop's.")
+]
+
 
 @app.command()
 @command
@@ -19,17 +23,14 @@ def check(
     ] = None,
     schedule: Annotated[Path | None, typer.Option(metavar="FILE", help="The same as FILE, as in `build`.")] = None,
     days: Annotated[int | None, typer.Option(metavar="N", help="Check this many of its days.")] = None,
-    system: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="The system's description. Default: the simulated shop's.")
-    ] = None,
+    system: _System = None,
 ) -> None:
     """Find unknown flags and variants, repeated ids and impossible times."""
     from orca_pipeline.recording.schedule import load_schedule, require_valid
     from orca_pipeline.recording.simulated import shop_system
     from orca_pipeline.recording.system import load_system
-    from orca_pipeline.stages.pipeline import BuildRequest
 
-    file = file or schedule or BuildRequest.afresh(shared.config, {}).settings.schedule
+    file = file or schedule or shared.settings().schedule
     loaded, catalogue = load_schedule(file, days=days), load_system(system) if system else shop_system()
     require_valid(loaded, catalogue, file)
     incidents = loaded.incidents(catalogue)
@@ -57,9 +58,7 @@ def generate(
     seed: Annotated[
         int | None, typer.Option(metavar="N", help="Anyone can repeat a known seed. Default: the data folder's secret.")
     ] = None,
-    system: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="The system's description. Default: the simulated shop's.")
-    ] = None,
+    system: _System = None,
     time_zone: Annotated[str | None, typer.Option(metavar="ZONE", help="Default: America/New_York.")] = None,
     start_date: Annotated[str | None, typer.Option(metavar="DATE", help="Day 1. Default: 2026-04-19.")] = None,
 ) -> None:

@@ -5,13 +5,13 @@ from typing import Annotated
 
 import typer
 
-from orca_pipeline.cli.export import SplitChoice
+from orca_pipeline.cli._options import RevisionArgument, SplitChoice
 from orca_pipeline.cli.shared import Shared
 
 
 def serve(
     shared: Shared,
-    revision: Annotated[str, typer.Argument(metavar="REVISION", help="A revision's folder or id.")],
+    revision: RevisionArgument,
     port: Annotated[int, typer.Option(min=0, max=65535, help="The port to listen on; 0 for any free one.")] = 8000,
     host: Annotated[str, typer.Option(help="The address to listen on. There is no login.")] = "127.0.0.1",
     split: Annotated[

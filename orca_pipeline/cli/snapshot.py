@@ -1,17 +1,15 @@
 """`snapshot`: commands that move telemetry into and out of real OpenSearch and Prometheus."""
 
-from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from orca_pipeline.cli._options import read_moment
 from orca_pipeline.cli.shared import Shared, command, shared_options
-from orca_pipeline.errors import InputError
 
 if TYPE_CHECKING:
     from orca_pipeline.recording.live.config import LiveSettings
-    from orca_pipeline.settings import Settings
 
 app = typer.Typer(
     help="Load telemetry into OpenSearch and Prometheus; take and restore their own snapshots.",
@@ -48,9 +46,10 @@ def load(
     from orca_pipeline.stages.loadable import open_loadable
     from orca_pipeline.stages.pipeline import Pipeline
 
-    settings = _settings(shared)
+    settings = shared.settings()
     live = _with_opensearch(settings.live, opensearch) if opensearch else settings.live
-    times = _moment(since, "--since"), _moment(until, "--until")
+    typed = {"--since": since, "--until": until}
+    times = [None if text is None else read_moment(text, place) for place, text in typed.items()]
     with (
         terminal_progress() as progress,
         open_loadable(Pipeline(shared.data_folder(), settings, progress), recording, raw=raw) as source,
@@ -72,7 +71,7 @@ def take(shared: Shared) -> None:
     """Take a native snapshot of the live system's Prometheus and OpenSearch, and verify it."""
     from orca_pipeline.recording.live.snapshots import take_snapshot
 
-    name = take_snapshot(_settings(shared).live)
+    name = take_snapshot(shared.settings().live)
     shared.say({"snapshot": name}, f"Took and verified the snapshot {name}.")
 
 
@@ -90,17 +89,11 @@ def restore(
 
     from orca_pipeline.recording.live.restoring import restore_snapshot
 
-    restored = restore_snapshot(folder, _settings(shared).live, name)
+    restored = restore_snapshot(folder, shared.settings().live, name)
     shared.say(
         asdict(restored),
         f"Restored {restored.name}. Indices: {len(restored.indices)}, blocks: {restored.blocks}.\n{restored.next_step}",
     )
-
-
-def _settings(shared: Shared) -> "Settings":
-    from orca_pipeline.stages.pipeline import BuildRequest
-
-    return BuildRequest.afresh(shared.config, shared.flags()).settings
 
 
 def _with_opensearch(live: "LiveSettings", url: str) -> "LiveSettings":
@@ -113,13 +106,3 @@ def _with_opensearch(live: "LiveSettings", url: str) -> "LiveSettings":
     if live.opensearch and live.opensearch.url == endpoint.url:
         return live
     return live.model_copy(update={"opensearch": endpoint})
-
-
-def _moment(text: str | None, option: str) -> datetime | None:
-    from orca_pipeline.periods import from_micros
-    from orca_pipeline.telemetry.readers.times import micros_of, parse_time
-
-    try:
-        return None if text is None else from_micros(micros_of(parse_time(text)))
-    except (ValueError, OverflowError) as error:
-        raise InputError(str(error), place=option) from error

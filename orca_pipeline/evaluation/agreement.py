@@ -12,6 +12,7 @@ from orca_pipeline.documents import Model, read_document, validate
 from orca_pipeline.errors import InputError
 from orca_pipeline.evaluation.loading import LoadedTrials
 from orca_pipeline.evaluation.statistics import spearman, weighted_kappa
+from orca_pipeline.evaluation.task_facts import HIDDEN_SUFFIX
 from orca_pipeline.grading.verdict import TOP_SCORE
 from orca_pipeline.tasks.rca.task import DIFFICULTIES
 
@@ -30,7 +31,7 @@ class Answer(NamedTuple):
         task, model = (name.strip().casefold().rpartition("/")[2] for name in (task, model))
         for vendor in _VENDORS:
             model = model.removeprefix(vendor)
-        return cls(task.removesuffix("-hidden"), model)
+        return cls(task.removesuffix(HIDDEN_SUFFIX), model)
 
 
 class Agreement(Model):

@@ -117,9 +117,7 @@ class Judging:
         reply_type, check = _reply_type(json.dumps(question.schema)), _on_root(question.check)
         try:
             return self._client.ask(question.system, question.prompt, reply_type, check).root
-        except BudgetError as error:
-            raise UnscoredError(str(error)) from error
-        except ModelError as error:
+        except (BudgetError, ModelError) as error:
             if isinstance(error, EndpointError):
                 self._outage = str(error)
             raise UnscoredError(str(error)) from error

@@ -72,7 +72,7 @@ def load_trials(
         try:
             trial = Trial.read(folder)
         except InputError as error:
-            damaged.append(Damaged(trial_name(folder), _within(folder, error)))
+            damaged.append(Damaged(trial_name(folder), reason_within(folder, error)))
             continue
         if trial.id and (trial.id, folder.name) in seen:
             copies += 1
@@ -86,7 +86,7 @@ def load_trials(
         try:
             scores = read_scores(trial, task, judged, judge_effort)
         except InputError as error:
-            rows.append(TrialRow(trial, task, unscored=_within(folder, error)))
+            rows.append(TrialRow(trial, task, unscored=reason_within(folder, error)))
         else:
             rows.append(TrialRow(trial, task, scores.values, scores.judge))
     counted = {
@@ -106,6 +106,6 @@ def observations(rows: Iterable[TrialRow], metric: str) -> list[Observation]:
     ]
 
 
-def _within(folder: Path, error: InputError) -> str:
-    """So that a report is the same wherever the jobs lie."""
+def reason_within(folder: Path, error: InputError) -> str:
+    """The message without the trial's folder, so that a report is the same wherever the jobs lie."""
     return str(error).replace(f"{folder}/", "")

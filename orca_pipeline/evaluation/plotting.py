@@ -13,6 +13,8 @@ import matplotlib
 from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 
+from orca_pipeline.evaluation.wording import printable
+
 INK, QUIET, RULE = "#1c2128", "#59616c", "#e1e4e8"
 
 _DOTS_PER_INCH = 200
@@ -78,7 +80,7 @@ def model_labels(models: Iterable[str]) -> dict[str, str]:
 
 def fitted(text: str, width: int, lines: int = 2) -> str:
     """Wrapped to `width` characters. What is too long loses its middle, since names tend to differ at their ends."""
-    text = " ".join("".join(letter if letter.isprintable() else " " for letter in text).split())
+    text = printable(text)
     if len(text) <= 2 * width * lines and len(wrapped := textwrap.wrap(text, width)) <= lines:
         return "\n".join(wrapped)
     room = width * lines

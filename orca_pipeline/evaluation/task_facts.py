@@ -13,11 +13,13 @@ from pydantic import BaseModel
 from orca_pipeline.documents import read_document, validate
 from orca_pipeline.errors import InputError
 from orca_pipeline.evaluation.trials import Trial
+from orca_pipeline.tasks.rca.writer import HIDDEN
 
 Kind = Literal["incident", "control", "triage"]
 
+HIDDEN_SUFFIX = f"-{HIDDEN}"
+
 _TASK_FILE = "task.toml"
-_HIDDEN_SUFFIX = "-hidden"
 _HARBOR_PACKAGES = "~/.cache/harbor/tasks/packages"
 _PACKAGE = re.compile(r"[a-zA-Z0-9][\w.-]*/[a-zA-Z0-9][\w.-]*")
 _DIGEST = re.compile(r"sha256:([0-9a-f]{64})")
@@ -96,7 +98,7 @@ class TaskCatalogue:
     def facts_of(self, trial: Trial) -> TaskFacts | str:
         """Or the reason why they are not known."""
         if self._dataset:
-            names = (trial.task_name.removesuffix(_HIDDEN_SUFFIX), trial.task_name)
+            names = (trial.task_name.removesuffix(HIDDEN_SUFFIX), trial.task_name)
             folder = next((self._folders[name] for name in names if name in self._folders), None)
             return self._read(folder) if folder else "its task is not in the dataset"
         for folder in _places(trial):
@@ -131,7 +133,7 @@ class TaskCatalogue:
     def _read(self, folder: Path) -> TaskFacts | str:
         if folder not in self._by_folder:
             try:
-                self._by_folder[folder] = _read_facts(folder)
+                self._by_folder[folder] = read_facts(folder)
             except InputError as error:
                 self._by_folder[folder] = f"its task cannot be used: {str(error).replace(f'{folder.parent}/', '')}"
         return self._by_folder[folder]
@@ -150,7 +152,8 @@ def _name_in(folder: Path) -> str:
     return folder.name
 
 
-def _read_facts(folder: Path) -> TaskFacts:
+def read_facts(folder: Path) -> TaskFacts:
+    """Of a task that has its answers."""
     file, triage_file = folder / _TASK_FILE, folder / "tests" / "ground_truth.json"
     config = validate(_Config, read_document(file), file)
     name, told = config.task.name if config.task else folder.name, config.metadata

@@ -16,7 +16,7 @@ from pydantic import BaseModel, ValidationError
 from orca_pipeline.errors import RunError
 from orca_pipeline.identity import digest
 from orca_pipeline.llm.cache import ReplyCache
-from orca_pipeline.llm.config import ModelChoice
+from orca_pipeline.llm.config import ModelChoice, ModelSettings, StageName
 from orca_pipeline.llm.fencing import fenced
 from orca_pipeline.llm.providers import Completion, Failure, endpoint_for
 
@@ -218,6 +218,13 @@ class ModelClient:
 
     def _named(self, cause: str) -> str:
         return self._endpoint.without_key(f"{self.choice.model} at {self._endpoint.url}: {cause}")
+
+
+def client_for(settings: ModelSettings, stage: StageName, cache_folder: Path, usage: Usage) -> ModelClient | None:
+    """None where rules do the stage's job."""
+    if (choice := settings.for_stage(stage)) is None:
+        return None
+    return ModelClient(choice, cache_folder, usage, concurrency=settings.concurrency, refresh=settings.refresh)
 
 
 def _accepted(text: str, reply_type: type[ReplyT], check: Callable[[ReplyT], None] | None) -> ReplyT:

@@ -9,15 +9,13 @@ from typing import Self
 from orca_pipeline.documents import read_document, validate
 from orca_pipeline.errors import InputError
 from orca_pipeline.evaluation.leaderboard.submission import BoardName
-from orca_pipeline.evaluation.task_facts import TaskFacts, _read_facts
+from orca_pipeline.evaluation.task_facts import HIDDEN_SUFFIX, TaskFacts, read_facts
 from orca_pipeline.grading.scoring import Key
 from orca_pipeline.publishing.manifest import MANIFEST_FILE
 from orca_pipeline.publishing.publication import PUBLICATION_FILE, Publication, stored_publications
 from orca_pipeline.publishing.revision import Revision
 from orca_pipeline.tasks import harbor
 from orca_pipeline.tasks.rca.writer import HIDDEN
-
-HIDDEN_SUFFIX = f"-{HIDDEN}"
 
 _RUN_FOLDERS: dict[BoardName, str] = {"public": "public", "private": HIDDEN}
 """The tasks that agents run. Their key is in the folder of the board's own name."""
@@ -103,4 +101,4 @@ def _keyed(dataset: Path, task: harbor.TaskRef) -> KeyedTask:
     files = harbor.read_files(folder)
     if harbor.task_digest(files) != task.digest:
         raise InputError("missing, or changed since it was built, so its key is not used", file=folder)
-    return KeyedTask(Key.from_json(json.loads(files["tests/expected.json"])), _read_facts(folder))
+    return KeyedTask(Key.from_json(json.loads(files["tests/expected.json"])), read_facts(folder))

@@ -35,9 +35,7 @@ class LeaderboardSummary(Model):
     """Trials that are in no submission: damaged ones, and those of other datasets."""
 
 
-def leaderboard_of_jobs(
-    jobs: Path, dataset: Path, out: Path, *, title: str = DEFAULT_TITLE, names: Path | None = None
-) -> LeaderboardSummary:
+def leaderboard_of_jobs(jobs: Path, dataset: Path, out: Path, *, names: Path | None = None) -> LeaderboardSummary:
     """Submits, checks and renders. `dataset` is a revision's folder, or a publication's.
 
     It writes `index.html`, `leaderboard.json` and `submissions/` in `out`. Rulings that a maintainer adds to those
@@ -46,7 +44,7 @@ def leaderboard_of_jobs(
     boards = Boards.open(dataset)
     files, left_out = submit_jobs([jobs], out / SUBMISSIONS_FOLDER, boards, names)
     # These files come from jobs, so only a maintainer can have credited a trial in them.
-    summary = render_files(list(files), boards, out, title=title, allow_credits=True)
+    summary = render_files(list(files), boards, out, allow_credits=True)
     return summary.model_copy(update={"left_out": tuple(left_out)})
 
 

@@ -10,7 +10,7 @@ from pydantic import Field
 
 from orca_pipeline.documents import MAX_DOCUMENT_BYTES, Model, read_document, validate, write_atomically
 from orca_pipeline.errors import InputError
-from orca_pipeline.evaluation.leaderboard.boards import HIDDEN_SUFFIX, Boards
+from orca_pipeline.evaluation.leaderboard.boards import Boards
 from orca_pipeline.evaluation.leaderboard.records import Config, RecordedTrial, record_trial
 from orca_pipeline.evaluation.leaderboard.submission import (
     MAX_TRIALS,
@@ -22,6 +22,7 @@ from orca_pipeline.evaluation.leaderboard.submission import (
     SourceFilter,
     Submission,
 )
+from orca_pipeline.evaluation.task_facts import HIDDEN_SUFFIX
 from orca_pipeline.evaluation.trials import find_trials, trial_name
 from orca_pipeline.identity import digest
 

@@ -32,7 +32,7 @@ _BREAKDOWNS: dict[Tasks, tuple[Breakdown, ...]] = {
     "control": ("overall", "difficulty", "section"),
     "triage": ("overall", "difficulty"),
 }
-_COMPARED: tuple[tuple[Tasks, str], ...] = (("rca", "reward"), ("incident", "rca_accuracy"), ("triage", "passed"))
+MAIN_SCORES: tuple[tuple[Tasks, str], ...] = (("rca", "reward"), ("incident", "rca_accuracy"), ("triage", "passed"))
 _OF_ALL_RCA_TASKS = ("reward", "invalid", "timed_out")
 _ZERO_IF_UNSCORED = ("reward", "rca_accuracy", "rca_depth", "passed")
 _BOARD = {
@@ -182,7 +182,7 @@ def _standing(agent: AgentResult) -> list[float]:
 
 
 def _comparisons(rows_of: dict[str, list[TrialRow]]) -> Iterator[Comparison]:
-    for tasks, metric in _COMPARED:
+    for tasks, metric in MAIN_SCORES:
         seen = {label: observations(_on(tasks, rows), metric) for label, rows in rows_of.items()}
         pairs = [(a, b, found) for a, b in combinations(seen, 2) if (found := compare(seen[a], seen[b]))]
         for (a, b, found), adjusted in zip(pairs, holm([found.p_value for *_, found in pairs]), strict=True):

@@ -4,6 +4,7 @@ import re
 
 from orca_pipeline.evaluation.report.model import Report
 from orca_pipeline.evaluation.report.tables import Table, tables
+from orca_pipeline.evaluation.wording import printable
 
 # An underscore inside a word is no markup, and names are full of them.
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~$#!]|(?<![^\W_])_|_(?![^\W_])")
@@ -53,8 +54,3 @@ def escape(text: str) -> str:
     if _ADDRESS.search(text):
         return "`" + text.translate(str.maketrans("`|\\", "'¦/")) + "`"
     return _MARKUP.sub(r"\\\g<0>", text)
-
-
-def printable(text: str) -> str:
-    """On one line, with nothing that a terminal would obey."""
-    return " ".join("".join(letter if letter.isprintable() else " " for letter in text).split())

@@ -9,9 +9,10 @@ import jinja2
 
 from orca_pipeline.documents import write_atomically
 from orca_pipeline.evaluation.report import figures
-from orca_pipeline.evaluation.report.markdown import describe, printable
+from orca_pipeline.evaluation.report.markdown import describe
 from orca_pipeline.evaluation.report.model import Report
 from orca_pipeline.evaluation.report.tables import Table, tables
+from orca_pipeline.evaluation.wording import printable
 
 PAGE_FILE = "report.html"
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from orca_pipeline.evaluation.report.build import value_order
+from orca_pipeline.evaluation.report.build import MAIN_SCORES, value_order
 from orca_pipeline.evaluation.report.model import AgentResult, Breakdown, Report, Slice, Tasks
 from orca_pipeline.evaluation.scores import EVIDENCE_METRICS, METRICS
 from orca_pipeline.evaluation.statistics import Estimate
@@ -213,7 +213,6 @@ def _usage(report: Report) -> Table:
 
 
 def _unscored(report: Report) -> Table:
-    scores: tuple[tuple[Tasks, str], ...] = (("rca", "reward"), ("incident", "rca_accuracy"), ("triage", "passed"))
     rows = [
         [
             agent.label,
@@ -224,7 +223,7 @@ def _unscored(report: Report) -> Table:
             f"{found.unscored_as_zero.get(metric, 0):.1%}",
         ]
         for agent in report.agents
-        for tasks, metric in scores
+        for tasks, metric in MAIN_SCORES
         if (found := agent.slice(tasks)) and found.unscored
     ]
     note = "Every other table leaves unscored trials out. Here each score stands beside what it is with them as zeros."

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from orca_pipeline.documents import Stored, write_atomically
 from orca_pipeline.errors import InputError
-from orca_pipeline.evaluation.loading import Contestant, load_trials
+from orca_pipeline.evaluation.loading import Contestant, load_trials, reason_within
 from orca_pipeline.evaluation.plotting import model_labels, plot_style, save_figure
 from orca_pipeline.evaluation.trajectories.calls import LabelledCall, read_calls, table
 from orca_pipeline.evaluation.trajectories.markov import markov_figure
@@ -18,8 +18,11 @@ from orca_pipeline.evaluation.trajectories.summary import AgentSummary, Problem,
 from orca_pipeline.evaluation.trajectories.tally import OUTCOMES, Tally
 from orca_pipeline.identity import file_name
 from orca_pipeline.llm.client import BudgetError, EndpointError, ModelClient, ModelError
+from orca_pipeline.llm.config import StageName
 from orca_pipeline.llm.templates import one_line
 
+STAGE: StageName = "telemetry_calls"
+"""Whose model classes the unclear calls."""
 SUMMARY_FILE = "trajectories.json"
 MAX_DRAWN_AGENTS = 64
 
@@ -69,10 +72,10 @@ def analyze_trajectories(
         try:
             trial = read_calls(folder, use_recording=use_recordings)
         except InputError as error:
-            skipped.append(Problem(trial=name, reason=str(error).replace(f"{folder}/", "")))
+            skipped.append(Problem(trial=name, reason=reason_within(folder, error)))
             continue
         if trial.recording_error:
-            damaged_recordings.append(Problem(trial=name, reason=str(trial.recording_error).replace(f"{folder}/", "")))
+            damaged_recordings.append(Problem(trial=name, reason=reason_within(folder, trial.recording_error)))
         classer.settle(name, trial.calls)
         tallies[row.contestant].add(trial, row.scores)
         folders |= _write_trial(out, _numbered(file_name(folder.name), stems), trial.calls)

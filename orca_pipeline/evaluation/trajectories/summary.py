@@ -1,10 +1,9 @@
 """What an analysis of trajectories found, as it is stored in `trajectories.json`."""
 
 from collections.abc import Sequence
-from math import sqrt
-from statistics import fmean, stdev
 
 from orca_pipeline.documents import Model, Stored
+from orca_pipeline.evaluation.statistics import mean_and_stderr
 from orca_pipeline.evaluation.trajectories.labels import State
 from orca_pipeline.evaluation.trajectories.outcomes import Outcome
 
@@ -21,8 +20,8 @@ class Mean(Model):
 def mean_of(values: Sequence[float]) -> Mean | None:
     if not values:
         return None
-    stderr = stdev(values) / sqrt(len(values)) if len(values) > 1 else None
-    return Mean(mean=fmean(values), stderr=stderr, trials=len(values))
+    mean, stderr = mean_and_stderr(values)
+    return Mean(mean=mean, stderr=stderr, trials=len(values))
 
 
 class Problem(Model):
