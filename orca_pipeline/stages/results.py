@@ -12,6 +12,8 @@ from orca_pipeline.evaluation.leaderboard.run import LeaderboardSummary, leaderb
 from orca_pipeline.evaluation.report.model import Report
 from orca_pipeline.evaluation.report.write import write_report
 from orca_pipeline.evaluation.trajectories.summary import TrajectorySummary
+from orca_pipeline.llm.client import Usage, client_for
+from orca_pipeline.model_settings import ModelsTable
 from orca_pipeline.publishing.manifest import MANIFEST_FILE
 from orca_pipeline.publishing.publication import PUBLICATION_FILE
 from orca_pipeline.publishing.revision import find_revision
@@ -37,9 +39,10 @@ class Evaluation:
     jobs_folder: Path
     jobs: Jobs
     dataset: Path | None
+    models: ModelsTable
 
     @classmethod
-    def of(cls, data: DataFolder, settings: ResultsSettings) -> "Evaluation":
+    def of(cls, data: DataFolder, settings: ResultsSettings, models: ModelsTable | None = None) -> "Evaluation":
         if settings.jobs is None:
             raise InputError(
                 "not set; name the folder of Harbor jobs under [results] in orca.toml", place="results.jobs"
@@ -51,7 +54,7 @@ class Evaluation:
         dataset = Path(settings.dataset) if settings.dataset else None
         if dataset and not dataset.is_dir():
             dataset = find_revision(dataset, data.root).path
-        return cls(data, settings.jobs, jobs, dataset)
+        return cls(data, settings.jobs, jobs, dataset, models or ModelsTable())
 
     def folder(self, stage: Stage) -> Path:
         return self.data.root / _FOLDER / _FOLDERS[stage]
@@ -61,12 +64,15 @@ class Evaluation:
             return write_report(jobs, self.dataset, self.folder(RESULTS_REPORT))
 
     def trajectories(self) -> TrajectorySummary:
-        from orca_pipeline.evaluation.trajectories.run import analyze_trajectories
+        from orca_pipeline.evaluation.trajectories.run import STAGE, analyze_trajectories
 
-        out = self.folder(TRAJECTORY_ANALYSIS)
+        out, judged, models = self.folder(TRAJECTORY_ANALYSIS), self.folder(RESULTS_REPORT), self.models.resolved()
+        client = client_for(models, STAGE, self.data.model_replies, Usage(models.max_calls))
         with self._writing(TRAJECTORY_ANALYSIS) as jobs:
             shutil.rmtree(out, ignore_errors=True)  # Or the tables of a removed job would stay.
-            return analyze_trajectories(jobs, self.dataset, out, judged=self.folder(RESULTS_REPORT))
+            return analyze_trajectories(
+                jobs, self.dataset, out, judged=judged, client=client, concurrency=models.concurrency
+            )
 
     def leaderboard(self) -> LeaderboardSummary | None:
         """None where the dataset is no revision or publication, so that answers cannot be graded again."""
