@@ -14,7 +14,7 @@ ui: install  ## Open the Dagster UI over it
 	$(BIN)/orca-pipeline ui
 
 test: .venv/.installed-dev
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .
