@@ -9,8 +9,10 @@ from orca_pipeline.resources.instance import open_instance
 from orca_pipeline.review.server import URL_VARIABLE
 from orca_pipeline.stages.data_folder import DataFolder
 from orca_pipeline_tests.program import SALT, Program
+from orca_pipeline_tests.shop_day import only_hours
 
 
+@only_hours(9, 12)
 def test_the_pages_are_made_on_request_linked_and_made_again_if_lost(tmp_path):
     program = Program(tmp_path)
     schedule = program.schedule("day", ("paymentFailure", "100%", "10:00", "10:50"))

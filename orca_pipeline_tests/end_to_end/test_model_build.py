@@ -1,4 +1,4 @@
-"""Builds with a stand-in model, over one light day of the simulated shop in which two faults overlap."""
+"""Builds with a stand-in model, over four hours of the simulated shop in which two faults overlap."""
 
 import json
 
@@ -11,6 +11,7 @@ from orca_pipeline.stages.data_folder import DataFolder
 from orca_pipeline_tests import scripted_model
 from orca_pipeline_tests.model_server import INPUT_TOKENS, OUTPUT_TOKENS, Http, ModelServer
 from orca_pipeline_tests.program import SALT, Program, sheet
+from orca_pipeline_tests.shop_day import only_hours
 
 INCIDENTS = [("paymentFailure", "100%", "10:00", "10:50"), ("adHighCpu", "on", "10:20", "11:20")]
 STORED = ("--recording", "day")
@@ -21,7 +22,8 @@ KEY = "sk-not-a-real-key"
 def by_rules(tmp_path_factory):
     program = Program(tmp_path_factory.mktemp("models"))
     program.schedule("day", *INCIDENTS)
-    return program, program.build("--schedule", "day.json", "--load", "0.1")
+    with only_hours(8, 12):
+        return program, program.build("--schedule", "day.json", "--load", "0.1")
 
 
 @pytest.fixture
