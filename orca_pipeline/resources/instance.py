@@ -51,8 +51,10 @@ def _open_own(home: Path) -> dg.DagsterInstance:
 
 def storage_trouble(error: BaseException | None) -> str | None:
     """What to tell a user if the error, or one that led to it, came from the instance's SQLite files."""
+    seen = []  # A step's error, raised again outside its run, leads back to itself.
     while error and not isinstance(error, sqlite3.DatabaseError):
-        error = error.__cause__ or error.__context__
+        seen.append(error)
+        error = next((each for each in (error.__cause__, error.__context__) if each and each not in seen), None)
     return error and (
         f"Dagster's run history in {os.environ.get('DAGSTER_HOME')} cannot be used ({error}). Make room if the disk is "
         "full. If it is damaged, delete that folder: it holds no result, and the next build fills it again."
