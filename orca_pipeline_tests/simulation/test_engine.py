@@ -196,22 +196,31 @@ def test_flags_leak_into_all_three_signals():
     assert shop.rows("""FROM metrics WHERE labels LIKE '%paymentFailure%"25\\%"%' ESCAPE '\\'""")
 
 
-def test_each_further_fault_leaves_evidence_within_twenty_minutes_and_never_its_name():
-    names = list(SHOP.faults)
-    assert len(names) >= 60
-    # A lower load would be quicker, but the claim is about the default one.
-    injections = [injection(name, 20 * turn, 20 * turn + 20) for turn, name in enumerate(names)]
+def in_turn(names, minutes):
+    """The faults that leave no evidence in that time at the default load, and the texts that any of them leaves."""
+    injections = [injection(name, minutes * turn, minutes * (turn + 1)) for turn, name in enumerate(names)]
     simulation = Simulation(SHOP, START, zone=ZoneInfo("UTC"), seed=1)
     records, series, texts = dict.fromkeys(names, 0), set(), set()
-    for end in [*range(400, 20 * len(names), 400), 20 * len(names)]:
+    for end in [*range(400, minutes * len(names), 400), minutes * len(names)]:
         chunk = simulation.advance(at(end), injections)
         series |= set(chunk.truth["metrics"]["incident"].to_pylist())
         for table, columns in (("spans", ("name", "status_message")), ("logs", ("body",))):
             for incident in chunk.truth[table]["incident"].cast(pa.string()).value_counts().to_pylist():
                 records[incident["values"]] += incident["counts"]
             texts.update(*(chunk.truth[table][column].cast(pa.string()).unique().to_pylist() for column in columns))
-    assert [name for name in names if records[name] < 10 and name not in series] == []
-    assert not re.search("|".join(names), "\n".join(texts), re.IGNORECASE)
+    return [name for name in names if records[name] < 10 and name not in series], texts
+
+
+def test_each_further_fault_leaves_evidence_within_twenty_minutes_and_never_its_name():
+    names = list(SHOP.faults)
+    assert len(names) >= 60
+    # Most show far sooner, so only the rest get the whole time.
+    slow, early_texts = in_turn(names, 3)
+    silent, late_texts = in_turn(slow, 20)
+    assert silent == []
+    # What a fault would say only later stands in its effects.
+    declared = {effect.model_dump_json() for fault in SHOP.faults.values() for effect in fault.effects}
+    assert not re.search("|".join(names), "\n".join(early_texts | late_texts | declared), re.IGNORECASE)
 
 
 @pytest.mark.parametrize(("fault", "message"), [("nope", "no fault 'nope'"), ("paymentFailure=5%", "it has 10%, 25%")])

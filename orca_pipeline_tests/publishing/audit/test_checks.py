@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
 import pyarrow as pa
@@ -9,8 +10,14 @@ import pyarrow.parquet as pq
 import pytest
 
 from orca_pipeline.curation.evidence import Checkpoint, bind_window
+from orca_pipeline.publishing.audit.answers import check_answers
+from orca_pipeline.publishing.audit.digests import check_digests
+from orca_pipeline.publishing.audit.evidence import check_evidence
+from orca_pipeline.publishing.audit.folders import read_contents
 from orca_pipeline.publishing.audit.report import CHECKS
 from orca_pipeline.publishing.audit.run import audit_revision
+from orca_pipeline.publishing.audit.secrecy import check_hidden, check_splits
+from orca_pipeline.publishing.audit.views import StoredData, check_views
 from orca_pipeline.publishing.revision import Revision
 from orca_pipeline.tasks.environment import View, agent_files
 from orca_pipeline.tasks.harbor import write_files
@@ -44,15 +51,34 @@ def revision(sound, tmp_path):
     return Revision.open(shutil.copytree(sound.path, tmp_path / sound.id))
 
 
-def failures(revision, check):
-    report = audit_revision(revision, sample=0)
-    assert not report.passed
-    [result] = [result for result in report.checks if result.name == check]
+def part_of_the_audit(revision, check):
+    contents = read_contents(revision)
+    with ThreadPoolExecutor(1) as pool:
+        match check:
+            case "no_flag_in_view" | "no_future_in_view":
+                return check_views(contents, StoredData(contents, pool), 0)
+            case "evidence_holds":
+                return [check_evidence(contents, pool)]
+            case "splits_are_apart":
+                return [check_splits(contents, StoredData(contents, pool).scans)]
+            case "hidden_tells_nothing":
+                return [check_hidden(contents)]
+            case "files_match_digests":
+                return [check_digests(contents)]
+            case _:
+                return check_answers(contents)
+
+
+def failures(revision, check, *, whole_audit=False):
+    """The whole audit is for damage that could trip up its other checks."""
+    results = audit_revision(revision, sample=0).checks if whole_audit else part_of_the_audit(revision, check)
+    [result] = [result for result in results if result.name == check]
+    assert result.passed == (not result.failures)
     return {failure.task: failure.reason for failure in result.failures}
 
 
-def reason(revision, check, task):
-    return failures(revision, check)[task.relative_to(revision.path).as_posix()]
+def reason(revision, check, task, **options):
+    return failures(revision, check, **options)[task.relative_to(revision.path).as_posix()]
 
 
 def edit(file, old, new):
@@ -79,7 +105,6 @@ def test_a_sound_revision_passes_every_check(sound):
     ("check", "task_id", "file", "old", "new", "said"),
     [
         ("oracle_passes", PUBLIC, "solution/findings.json", "payment", "cart", "grades 0.00"),
-        ("oracle_passes", PUBLIC, "tests/expected.json", "{", "[", "cannot be examined"),
         ("missing_file_fails", PUBLIC, "tests/grading/scoring.py", "KEYS, 0.0)", "KEYS, 1.0)", "grades 1.00"),
         ("no_incident_fails", PUBLIC, "tests/expected.json", '"required"', '"required": [], "was"', "grades 1.00"),
         ("blaming_everything_fails", PUBLIC, "tests/grading/scoring.py", "len(claims) - len(cause_of)", "0", "1.00"),
@@ -103,6 +128,12 @@ def test_an_edited_task_is_named(revision, check, task_id, file, old, new, said)
     task = small.folder_of(revision, task_id)
     edit(task / file, old, new)
     assert said in reason(revision, check, task)
+
+
+def test_a_key_that_cannot_be_read_is_named_and_stops_no_check(revision):
+    task = small.folder_of(revision, PUBLIC)
+    edit(task / "tests/expected.json", "{", "[")
+    assert "cannot be examined" in reason(revision, "oracle_passes", task, whole_audit=True)
 
 
 @pytest.mark.parametrize("text", ["cartfailure is on", "feature_flag.result.variant=on"])
@@ -150,7 +181,7 @@ def test_files_that_are_missing_changed_or_unlisted(revision):
     shutil.rmtree(small.folder_of(revision, PUBLIC))
     edit(revision.path / "tasks.csv", "payment", "cart")
     (revision.path / "notes.txt").write_text("")
-    found = failures(revision, "files_match_digests")
+    found = failures(revision, "files_match_digests", whole_audit=True)
     assert set(found) == {"public/dataset.toml", "manifest.json", "tasks.csv", "notes.txt"}
 
 
