@@ -14,29 +14,37 @@ from orca_pipeline.stages.data_folder import DataFolder
 from orca_pipeline.stages.pipeline import BuildRequest, Progress
 
 
-def build_definitions(data: Path, settings: Settings | None = None, **resources: object) -> dg.Definitions:
+def build_definitions(data: DataFolder | Path, settings: Settings | None = None, **resources: object) -> dg.Definitions:
     """`settings` say what runs by itself. `resources` replace the usual ones of the same key."""
     settings = settings or Settings()
+    folder = data if isinstance(data, DataFolder) else DataFolder(data, settings.cluster)
 
     def with_progress(progress: Progress) -> dg.Definitions:
-        return build_definitions(data, settings, **resources | {"progress": progress})
+        return build_definitions(folder, settings, **resources | {"progress": progress})
 
     usual = {
-        "pipeline": PipelineResource(data=DataFolder(data)),
+        "pipeline": PipelineResource(data=folder),
         "progress": logged_progress,
         "models": model_session,
         # Results pass through the stage cache, never through Dagster.
         "io_manager": dg.mem_io_manager,
     }
+    # A process for each step would cost more than most steps do.
+    executor = dg.in_process_executor
+    if folder.cluster:
+        from orca_pipeline.assets.executor import cluster_executor, no_outputs
+
+        progress = resources.get("progress")
+        executor = cluster_executor(folder, progress if isinstance(progress, Progress) else Progress())
+        usual["io_manager"] = no_outputs
     groups = (recordings, flags, revision, review, publishing, results)
     return dg.Definitions(
         assets=[asset for group in groups for asset in group.DEFINITIONS],
         jobs=[build_job(with_progress), *JOBS, publishing.JOB, results.JOB],
-        schedules=automation.schedules(DataFolder(data), settings),
-        sensors=[*automation.sensors(DataFolder(data), settings), *results.sensors(settings.results)],
+        schedules=automation.schedules(folder, settings),
+        sensors=[*automation.sensors(folder, settings), *results.sensors(settings.results)],
         resources=usual | resources,
-        # A process for each step would cost more than most steps do.
-        executor=dg.in_process_executor,
+        executor=executor,
     )
 
 

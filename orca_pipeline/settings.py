@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
+from orca_pipeline.cluster.config import ClusterSettings
 from orca_pipeline.documents import Model, ModelT, read_document, validate
 from orca_pipeline.errors import InputError
 from orca_pipeline.identity import file_name
@@ -23,7 +24,7 @@ DEMO = "demo"
 ORIGINS = frozenset({"schedule", "from", "recordings"})
 _SIMULATION = frozenset({"days", "seed", "load"})
 _UNREAD_TABLES = ("live", "publish", "results")
-_TABLES = frozenset({"models", *_UNREAD_TABLES})
+_TABLES = frozenset({"models", "cluster", *_UNREAD_TABLES})
 _NAME_OR_PATH = frozenset({"system", "promtool", "harbor"})
 
 Layer = dict[str, Any]
@@ -113,6 +114,8 @@ class Settings(Source):
     """Where images go, and what the Hub shows. No build reads it."""
     results: ResultsSettings = ResultsSettings()
     """The agents' jobs that the results assets read. No build reads it."""
+    cluster: ClusterSettings | None = None
+    """The database, bucket and queue that several machines share. It is no part of any result's key."""
 
     @property
     def source(self) -> Source | None:
@@ -123,7 +126,7 @@ class Settings(Source):
 
     def for_stages(self) -> Layer:
         """What the stages read once the recordings exist."""
-        unread = {*Source.model_fields, "name", "data", *_UNREAD_TABLES}
+        unread = {*Source.model_fields, "name", "data", "cluster", *_UNREAD_TABLES}
         return self.model_dump(mode="json", exclude=unread, exclude_none=True)
 
 

@@ -22,7 +22,7 @@ REGION = "us-east-1"
 BUCKET = "orca"
 
 
-def wait_for(condition, what, patience_s=180):
+def wait_for(condition, what, patience_s=600):
     deadline = time.monotonic() + patience_s
     while not (found := condition()):
         if time.monotonic() > deadline:

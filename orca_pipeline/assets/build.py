@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
+from functools import partial
+from threading import Lock
 from typing import Any
 
 import dagster as dg
@@ -13,7 +15,7 @@ from filelock import Timeout
 
 from orca_pipeline.assets import jobs
 from orca_pipeline.assets.flags import FOR_A_FLAG
-from orca_pipeline.assets.launching import PART_OF_A_BUILD, run_here
+from orca_pipeline.assets.launching import PART_OF_A_BUILD, run_here, run_on_workers, side_by_side
 from orca_pipeline.assets.recordings import FROM_A_RECORDING, INCIDENT_RUN, SourceConfig
 from orca_pipeline.assets.revision import FOR_A_REVISION
 from orca_pipeline.assets.stage_asset import FLAG, RECORDING, Results, StageAsset, stamp, title
@@ -77,15 +79,25 @@ def run_build(
 def _curate(runs: "_Runs", known: list[str], forced: set[str]) -> None:
     """A model's failure costs only its own flag, so that the next build has less to do."""
     failures: dict[str, ModelError] = {}
+
+    def curate(flag: str, label: str, refresh: bool) -> None:
+        try:
+            runs.launch(jobs.CURATE_FLAG, flag, label, jobs.RECOMPUTE if flag in forced else {}, refresh=refresh)
+        except ModelError as error:
+            failures[flag] = error
+            runs.pipeline.progress.note(f"{label}: failed: {error}")
+
+    stale = []
     for number, flag in enumerate(known, start=1):
         refresh = runs.pipeline.settings.models.refresh and (flag in forced or not forced)
         if flag in forced or not runs.are_current(FOR_A_FLAG, flag, refresh=refresh):
-            label = f"flag {number} of {len(known)}, {flag}"
-            try:
-                runs.launch(jobs.CURATE_FLAG, flag, label, jobs.RECOMPUTE if flag in forced else {}, refresh=refresh)
-            except ModelError as error:
-                failures[flag] = error
-                runs.pipeline.progress.note(f"{label}: failed: {error}")
+            stale.append(partial(curate, flag, f"flag {number} of {len(known)}, {flag}", refresh))
+    # With a budget, each run must know what those before it have spent.
+    if (cluster := runs.pipeline.data.cluster) and runs.pipeline.settings.models.max_calls is None:
+        side_by_side(stale, cluster.parallel_flags, runs.instance)
+    else:
+        for launch in stale:
+            launch()
     if failures:
         raise RunError(
             f"a model failed on {len(failures)} of {len(known)} flags ({', '.join(failures)}), so no revision was "
@@ -122,13 +134,15 @@ def _one_build_at_a_time(data: DataFolder, instance: dg.DagsterInstance, progres
 
 @dataclass
 class _Runs:
-    """Launches a build's runs in this process, and adds up the work that they report."""
+    """Launches a build's runs from this process, and adds up the work that they report."""
 
     definitions: dg.Definitions
     instance: dg.DagsterInstance
     pipeline: Pipeline
     computed: list[str] = field(default_factory=list)
     seconds: dict[str, float] = field(default_factory=dict)
+    _turn: Lock = field(default_factory=Lock)
+    """On a cluster, several threads launch."""
 
     def record(self, name: str, source: Source | None) -> None:
         """With no source, the stored recording is used as it is."""
@@ -171,18 +185,27 @@ class _Runs:
         settings = self.pipeline.settings.for_stages()
         settings["models"]["refresh"] = refresh
         resource = {"settings": settings, "after_last_build": False}
+        config = {"ops": ops, "resources": {"pipeline": {"config": resource}}}
+        with self._turn:
+            definition, models = self.definitions.resolve_job_def(job), self.pipeline.models
+        result: dg.ExecuteInProcessResult | dg.JobExecutionResult
         try:
-            result = run_here(
-                self.definitions.resolve_job_def(job),
-                self.instance,
-                partition,
-                {"ops": ops, "resources": {"pipeline": {"config": resource}}},
-                tags=PART_OF_A_BUILD,
-                resources={"models": self.pipeline.models},
-            )
+            if self.pipeline.data.cluster:
+                if "max_calls" in settings["models"]:
+                    settings["models"]["max_calls"] -= models.usage.calls
+                result = run_on_workers(definition, self.instance, partition, config, models.usage)
+            else:
+                result = run_here(
+                    definition, self.instance, partition, config, tags=PART_OF_A_BUILD, resources={"models": models}
+                )
         except DagsterAssetCheckFailedError as error:
             raise RunError(f"{label}: {' '.join(str(error).split())}. The UI shows the details.") from error
+        with self._turn:
+            self._add_up(result, partition, label, started)
 
+    def _add_up(
+        self, result: dg.ExecuteInProcessResult | dg.JobExecutionResult, partition: str, label: str, started: float
+    ) -> None:
         self.pipeline = replace(self.pipeline)  # Forgets the results that it looked up before this run.
         worked = False
         for event in result.get_asset_materialization_events():

@@ -25,7 +25,7 @@ from orca_pipeline.errors import InputError, RunError
 from orca_pipeline.recording.recording import Recording
 from orca_pipeline.resources.pipeline import PipelineResource
 from orca_pipeline.resources.pools import LIVE_SYSTEM, pool_slot
-from orca_pipeline.settings import Settings, Source, given_layer, resolve
+from orca_pipeline.settings import Settings, Source, checked_layer, resolve
 from orca_pipeline.stages import live, recordings
 from orca_pipeline.stages.cache import Result, Step
 from orca_pipeline.stages.flags import flag_key
@@ -193,8 +193,24 @@ def _record(context: dg.AssetExecutionContext, pipeline: Pipeline, name: str, co
     if only_live := sorted(values.keys() & {"speed", "restored"}):
         raise InputError("applies only with `live: true`", place=only_live[0])
     live.require_not_live(pipeline.data, name)
-    given = given_layer(values, "the run config")
-    return recordings.record(pipeline, name, resolve(given).source if given else None)
+    return recordings.record(pipeline, name, _given_source(pipeline, values))
+
+
+def _given_source(pipeline: Pipeline, values: dict[str, object]) -> Source | None:
+    base = pipeline.handover.working_folder if pipeline.handover else Path.cwd()
+    return resolve(checked_layer(values, "the run config", base)).source if values else None
+
+
+def source_to_read(pipeline: Pipeline, name: str, config: IncidentRunConfig) -> Source | None:
+    """What a run that is not live will make the recording from. None where the stored one stays."""
+    validate(Settings, {"name": name}, "the partition key")
+    if config.keep_stored:
+        return None
+    own = SourceConfig(**config.model_dump(include=set(SourceConfig.model_fields))).values()
+    if given := _given_source(pipeline, {key: value for key, value in own.items() if value is not None}):
+        return given
+    last = recordings.last_source(pipeline, name)
+    return last if last.origin and last.origin.exists() and not live.is_finished(pipeline.data, name) else None
 
 
 def _live_request(values: dict[str, object]) -> live.LiveRequest:

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -11,7 +11,7 @@ from pydantic import Field
 
 from orca_pipeline.errors import InputError, RunError
 from orca_pipeline.identity import digest
-from orca_pipeline.llm.client import Usage
+from orca_pipeline.llm.client import ModelError, Usage
 from orca_pipeline.resources.pipeline import PipelineResource
 from orca_pipeline.resources.pools import MODEL_PROVIDER, pool_slot
 from orca_pipeline.stages.cache import Result, Stage, Step
@@ -20,6 +20,9 @@ from orca_pipeline.stages.pipeline import Pipeline, Progress
 
 RECORDING = dg.DynamicPartitionsDefinition(name="recording")
 FLAG = dg.DynamicPartitionsDefinition(name="flag")
+
+FAILURE_KINDS: dict[str, type[Exception]] = {"input": InputError, "model": ModelError, "run": RunError}
+"""By which a build knows what failed on another machine."""
 
 Metadata = dict[str, Any]
 Results = Mapping[str, Result]
@@ -151,9 +154,20 @@ def _model_use(results: Results, before: Usage, after: Usage) -> Metadata:
     return use if names else {}
 
 
-def as_failure(error: InputError | RunError) -> dg.Failure:
+def as_failure(error: InputError | RunError, model_calls: int = 0) -> dg.Failure:
     """The UI heads a failed step with this text, and a retry could not help."""
-    return dg.Failure(str(error), allow_retries=False)
+    kind = next(name for name, kind in FAILURE_KINDS.items() if isinstance(error, kind))
+    metadata: Metadata = {"kind": kind, "model calls": model_calls} if model_calls else {"kind": kind}
+    return dg.Failure(str(error), metadata, allow_retries=False)
+
+
+@contextmanager
+def _asking_a_model(context: dg.AssetExecutionContext, pipeline: Pipeline) -> Iterator[None]:
+    with (
+        pool_slot(context, MODEL_PROVIDER, pipeline.data, pipeline.progress),
+        pipeline.mirror.syncing(pipeline.data.model_replies) if pipeline.mirror else nullcontext(),
+    ):
+        yield
 
 
 def define(name: str, group: str, assets: Sequence[StageAsset]) -> dg.AssetsDefinition:
@@ -184,7 +198,7 @@ def define(name: str, group: str, assets: Sequence[StageAsset]) -> dg.AssetsDefi
                 steps, results = asset.steps(opened, partition), {}
                 used_before = replace(models.usage)
                 may_ask = selected and any(MODEL_INPUT in step.inputs for step in steps.values())
-                with pool_slot(context, MODEL_PROVIDER, opened.data, progress) if may_ask else nullcontext():
+                with _asking_a_model(context, opened) if may_ask else nullcontext():
                     for number, (label, step) in enumerate(steps.items(), start=1):
                         count = f": {number} of {len(steps)}" if len(steps) > 1 else ""
                         progress.working(title(asset.stage.name, partition) + count)
@@ -194,7 +208,7 @@ def define(name: str, group: str, assets: Sequence[StageAsset]) -> dg.AssetsDefi
                 report = replace(report, metadata=report.metadata | _model_use(results, used_before, models.usage))
                 yield from outputs(context, asset, results, report)
         except (InputError, RunError) as error:
-            raise as_failure(error) from error
+            raise as_failure(error, models.usage.calls) from error
 
     return materialize
 

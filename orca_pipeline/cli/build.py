@@ -106,7 +106,7 @@ def build(
         from orca_pipeline.definitions import build_definitions
         from orca_pipeline.resources.instance import open_instance
 
-        definitions = build_definitions(data.root, progress=progress)
+        definitions = build_definitions(data, progress=progress)
         with open_instance(data) as instance:
             summary = run_build(definitions, instance, data, request, flags or (), progress)
     shared.say(summary.model_dump(mode="json") | {"path": shown(summary.path)}, _closing_words(summary, shared))

@@ -48,7 +48,8 @@ class Shared:
     def data_folder(self) -> "DataFolder":
         from orca_pipeline.stages.data_folder import DataFolder
 
-        return DataFolder(self.settings().data.resolve())
+        settings = self.settings()
+        return DataFolder(settings.data.resolve(), settings.cluster)
 
     def say(self, document: dict[str, Any], text: str) -> None:
         """A command's result: the document with `--json`, and else the text."""

@@ -5,8 +5,10 @@ import sqlite3
 from pathlib import Path
 
 import dagster as dg
+import yaml
 
-from orca_pipeline.documents import write_atomically
+from orca_pipeline.cluster.config import POSTGRES_PASSWORD, ClusterSettings
+from orca_pipeline.documents import read_text, write_atomically
 from orca_pipeline.errors import InputError
 from orca_pipeline.stages.data_folder import DataFolder
 
@@ -16,6 +18,7 @@ LOCATION = "orca_pipeline.definitions"
 HOME_VARIABLE = "ORCA_DAGSTER_HOME"
 """Names a deployment's instance. DAGSTER_HOME will not do: it is often set for some other project."""
 
+_STORAGES = ("run_storage", "event_log_storage", "schedule_storage")
 _DEFAULTS = Path(__file__).with_name("dagster.yaml")
 
 
@@ -32,6 +35,9 @@ def open_instance(data: DataFolder) -> dg.DagsterInstance:
             if deployed:
                 raise InputError(f"there is no such file, though {HOME_VARIABLE} names its folder", file=config)
             write_atomically(config, _DEFAULTS.read_text())
+        if data.cluster and not deployed:
+            os.environ["DAGSTER_HOME"] = str(home := _with_postgres(config, data.cluster))
+            return _with_tables(home)
         return dg.DagsterInstance.from_config(str(home)) if deployed else _open_own(home)
 
 
@@ -43,10 +49,38 @@ def _open_own(home: Path) -> dg.DagsterInstance:
             file.unlink()
     elif not any(home.rglob("*.db")):
         unfinished.touch()
-    instance = dg.DagsterInstance.from_config(str(home))
-    _ = instance.run_storage, instance.event_log_storage, instance.schedule_storage  # Each makes its tables.
+    instance = _with_tables(home)
     unfinished.unlink(missing_ok=True)
     return instance
+
+
+def _with_tables(home: Path) -> dg.DagsterInstance:
+    instance = dg.DagsterInstance.from_config(str(home))
+    _ = instance.run_storage, instance.event_log_storage, instance.schedule_storage  # Each makes its tables.
+    return instance
+
+
+def _with_postgres(config: Path, cluster: ClusterSettings) -> Path:
+    """Writes the instance's settings again with the cluster's storage, and returns their folder."""
+    try:
+        given = yaml.safe_load(read_text(config)) or {}
+    except yaml.YAMLError as error:
+        raise InputError(" ".join(str(error).split()), file=config) from error
+    database = cluster.database()
+    postgres = {
+        "hostname": database["host"],
+        "port": database["port"],
+        "username": database["user"],
+        "password": {"env": POSTGRES_PASSWORD},
+        "db_name": database["dbname"],
+        # SQLAlchemy would choose psycopg 3, but dagster-postgres brings psycopg2.
+        "scheme": "postgresql+psycopg2",
+    }
+    kept = {key: value for key, value in given.items() if key not in _STORAGES}
+    text = yaml.safe_dump(kept | {"storage": {"postgres": {"postgres_db": postgres}}})
+    home = config.parent / "cluster"
+    write_atomically(home / config.name, f"# Made from ../{config.name} and [cluster] at each start.\n{text}")
+    return home
 
 
 def storage_trouble(error: BaseException | None) -> str | None:

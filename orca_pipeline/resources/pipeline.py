@@ -7,6 +7,7 @@ from pydantic import Field
 
 from orca_pipeline.settings import given_layer, resolve
 from orca_pipeline.stages.data_folder import DataFolder
+from orca_pipeline.stages.handover import Handover
 from orca_pipeline.stages.pipeline import LineProgress, Pipeline, Progress, settings_after_last_build
 
 
@@ -23,6 +24,13 @@ class PipelineResource(dg.ConfigurableResource[Any]):
     )
 
     def open(self, progress: Progress) -> Pipeline:
+        """On a worker, the settings are those that the launching machine found."""
+        run = self.data.cluster and self.get_resource_context().run
+        if run and (handover := Handover.read(self.data, run.run_id)):
+            return Pipeline(self.data, handover.settings_here(self.data), progress, handover=handover)
+        return self.open_here(progress)
+
+    def open_here(self, progress: Progress) -> Pipeline:
         given = given_layer(self.settings, "the run config's settings")
         settings = settings_after_last_build(self.data, given) if self.after_last_build else resolve(given)
         return Pipeline(self.data, settings, progress)

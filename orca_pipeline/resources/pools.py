@@ -11,11 +11,14 @@ from contextlib import contextmanager, suppress
 import dagster as dg
 from filelock import FileLock, Timeout
 
+from orca_pipeline.cluster.locks import DatabaseLock
 from orca_pipeline.stages.data_folder import DataFolder
 from orca_pipeline.stages.pipeline import Progress
 
 LIVE_SYSTEM = "live_system"
 MODEL_PROVIDER = "model_provider"
+ON_WORKERS = {"orca/on": "workers"}
+"""The tag of a run that outlives a step's process, since another worker takes the step."""
 
 _SECONDS_BETWEEN_CLAIMS = 1
 
@@ -55,7 +58,9 @@ def free_killed_runs(instance: dg.DagsterInstance, data: DataFolder) -> None:
         with suppress(Timeout), _sign_of_life(data, run_id).acquire(blocking=False):
             if run_id not in storage.get_concurrency_run_ids():
                 continue  # It has just left the pool by itself.
-            if (run := instance.get_run_by_id(run_id)) and not run.is_finished:
+            if (run := instance.get_run_by_id(run_id)) and not (
+                run.is_finished or ON_WORKERS.items() <= run.tags.items()
+            ):
                 instance.report_run_failed(run, "The run's process was killed.")
             storage.free_concurrency_slots_for_run(run_id)
 
@@ -64,6 +69,6 @@ def waiting_runs(instance: dg.DagsterInstance, pool: str) -> set[str]:
     return instance.event_log_storage.get_concurrency_info(pool).pending_run_ids
 
 
-def _sign_of_life(data: DataFolder, run_id: str) -> FileLock:
+def _sign_of_life(data: DataFolder, run_id: str) -> FileLock | DatabaseLock:
     """The system lets go of it when the process dies."""
     return data.lock(f"runs/{run_id}")

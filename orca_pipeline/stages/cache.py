@@ -9,6 +9,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import Protocol
 
 import duckdb
 import pyarrow as pa
@@ -77,6 +78,14 @@ class Result:
         return result if result.folder.is_dir() else None
 
 
+class SharedResults(Protocol):
+    """Where the machines of a cluster keep results for each other."""
+
+    def find(self, entry: Path) -> Result | None: ...
+
+    def share(self, result: Result) -> None: ...
+
+
 @dataclass(frozen=True)
 class Step:
     """One piece of a stage's work, with all its inputs known."""
@@ -95,13 +104,14 @@ class Step:
     """For an output that points to something outside the cache."""
     is_whole: Callable[[Result], bool] = lambda _: True
     """The same, for a check that is too slow to make at every look-up."""
+    shared: SharedResults | None = None
 
     @cached_property
     def key(self) -> str:
         return digest(self.stage.name, self.stage.code_version, dict(self.inputs), self.secret)[:32]
 
     def find(self) -> Result | None:
-        result = Result.read(self.shelf / self.key)
+        result = (self.shared.find if self.shared else Result.read)(self.shelf / self.key)
         return result if result and self.is_usable(result) else None
 
     def find_intact(self) -> Result | None:
@@ -152,7 +162,10 @@ class Step:
             ) from error
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
-        return Result(entry, receipt, time.perf_counter() - started)
+        result = Result(entry, receipt, time.perf_counter() - started)
+        if self.shared:
+            self.shared.share(result)
+        return result
 
 
 def _used(result: Result) -> Result:

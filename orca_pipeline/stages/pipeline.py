@@ -4,15 +4,19 @@ import os
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import wraps
+from functools import cached_property, wraps
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from orca_pipeline.errors import RunError
 from orca_pipeline.settings import ORIGINS, Layer, Settings, environment_layer, file_layer, find_config, merge, resolve
 from orca_pipeline.stages.cache import Stage, Step
 from orca_pipeline.stages.data_folder import DataFolder, LastBuild
+from orca_pipeline.stages.mirror import Mirror
 from orca_pipeline.stages.models import ModelSession, StageModel
+
+if TYPE_CHECKING:
+    from orca_pipeline.stages.handover import Handover
 
 _SECONDS_BETWEEN_LINES = 10
 
@@ -53,7 +57,13 @@ class Pipeline:
     settings: Settings
     progress: Progress
     models: ModelSession = field(default_factory=ModelSession)
+    handover: "Handover | None" = None
+    """On a worker, from the machine that launched the run."""
     _looked_up: dict[object, Any] = field(default_factory=dict, init=False, repr=False)
+
+    @cached_property
+    def mirror(self) -> Mirror | None:
+        return self.data.mirror()
 
     @property
     def recordings(self) -> list[str]:
@@ -65,7 +75,7 @@ class Pipeline:
     def step(
         self, stage: Stage, partition: str | None, inputs: Mapping[str, str], work: Callable[[Path], object]
     ) -> Step:
-        return Step(stage, partition, self.data.cache / stage.name, inputs, work)
+        return Step(stage, partition, self.data.cache / stage.name, inputs, work, shared=self.mirror)
 
     def model_for(self, stage: Stage, module: str) -> StageModel | None:
         """None where rules do the stage's job."""
@@ -105,7 +115,8 @@ class BuildRequest:
         earlier = dict(last.settings)
         if given.keys() & ORIGINS:
             earlier.pop("exclude", None)  # It named incidents of other recordings.
-        file = find_config(config or (None if os.environ.get("ORCA_CONFIG") else last.config))
+        is_another_machines = data.cluster and last.config and not last.config.exists()
+        file = find_config(config or (None if os.environ.get("ORCA_CONFIG") or is_another_machines else last.config))
         return cls(file, merge(environment_layer(), earlier, given))
 
     @property

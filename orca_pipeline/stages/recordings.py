@@ -35,6 +35,10 @@ def incident_run(pipeline: Pipeline, name: str, source: Source) -> Step:
     def progress(text: str) -> None:
         pipeline.progress.working(f"incident_run[{name}]: {text}")
 
+    if pipeline.handover and source.origin:
+        copy = pipeline.handover.fetch(pipeline.data, source.origin)
+        source = source.model_copy(update={"files" if source.files else "schedule": copy})
+
     if files := source.files:
         from orca_pipeline.recording.files import record_files, source_digest
 
@@ -42,7 +46,7 @@ def incident_run(pipeline: Pipeline, name: str, source: Source) -> Step:
             record_files(files, out, time_zone=source.time_zone, progress=progress)
 
         inputs = {"files": source_digest(files), "time_zone": source.time_zone}
-        return Step(INCIDENT_RUN, name, pipeline.data.recordings, inputs, read)
+        return Step(INCIDENT_RUN, name, pipeline.data.recordings, inputs, read, shared=pipeline.mirror)
 
     from orca_pipeline.recording.schedule import load_schedule, require_valid
     from orca_pipeline.recording.simulated import record_simulated, shop_system
@@ -69,7 +73,7 @@ def incident_run(pipeline: Pipeline, name: str, source: Source) -> Step:
         "seed": "from the secret" if secret else str(source.seed),
         "load": str(load),
     }
-    return Step(INCIDENT_RUN, name, pipeline.data.recordings, inputs, simulate, secret)
+    return Step(INCIDENT_RUN, name, pipeline.data.recordings, inputs, simulate, secret, shared=pipeline.mirror)
 
 
 def last_source(pipeline: Pipeline, name: str) -> Source:
@@ -82,7 +86,7 @@ def record(pipeline: Pipeline, name: str, source: Source | None) -> Result:
     """Makes or finds the recording and points the name at it. With no source, it goes by the last one."""
     if source is None:
         source = last_source(pipeline, name)
-        if source.origin and not source.origin.exists():
+        if source.origin and not _is_there(pipeline, source.origin):
             pipeline.progress.note(f"{source.origin} is gone, so the stored recording {name} stays as it is.")
             require_intact(pipeline, name)
             return recorded(pipeline, name)
@@ -92,16 +96,22 @@ def record(pipeline: Pipeline, name: str, source: Source | None) -> Result:
     return result
 
 
+def _is_there(pipeline: Pipeline, origin: Path) -> bool:
+    return origin in pipeline.handover.files if pipeline.handover else origin.exists()
+
+
 @looked_up_once
 def recorded(pipeline: Pipeline, name: str) -> Result:
     """The recording that a name points to, whatever made it."""
     named = pipeline.data.named_recording(name)
-    if result := named and Result.read(pipeline.data.recordings / named.key):
+    find = pipeline.mirror.find if pipeline.mirror else Result.read
+    if result := named and find(pipeline.data.recordings / named.key):
         return result
     raise missing(INCIDENT_RUN, name)
 
 
 def require_stored(pipeline: Pipeline, name: str) -> None:
+    pipeline.data.share_recording(name)
     if name not in (stored := pipeline.data.recording_names()):
         known = f"the stored ones are {', '.join(stored)}" if stored else "none is stored yet"
         raise InputError(f"no recording is called {name!r}; {known}", file=pipeline.data.recordings)

@@ -65,13 +65,18 @@ def dataset_revision(pipeline: Pipeline) -> Step:
             damaged = revision.path.rename(revision.path.with_name(f".{revision.id}.{uuid.uuid4().hex}"))
             revision = write_revision(parts, pipeline.data.revisions, org=pipeline.settings.org)
             shutil.rmtree(damaged)
+        if pipeline.mirror:
+            pipeline.mirror.share_folder(revision.path)
         RevisionPointer(id=revision.id).save(out / RESULT_FILE)
 
     # A recording with no task has the same empty output whatever its evidence, so the inputs count too.
     made = {name: [declare(pipeline, name).require() for declare in _OUTPUTS] for name in written}
     inputs = {name: digest([(each.digest, each.receipt.inputs) for each in results]) for name, results in made.items()}
+    step = pipeline.step(DATASET_REVISION, None, inputs, work)
+    if mirror := pipeline.mirror:
+        return replace(step, is_usable=lambda result: mirror.has_folder(_revision_folder(pipeline, result)))
     return replace(
-        pipeline.step(DATASET_REVISION, None, inputs, work),
+        step,
         is_usable=lambda result: (_revision_folder(pipeline, result) / MANIFEST_FILE).is_file(),
         is_whole=lambda result: not _has_damaged_telemetry(open_revision(pipeline, result)),
     )
@@ -104,4 +109,9 @@ def _revision_folder(pipeline: Pipeline, result: Result) -> Path:
 
 
 def open_revision(pipeline: Pipeline, result: Result) -> Revision:
-    return Revision.open(_revision_folder(pipeline, result))
+    folder = _revision_folder(pipeline, result)
+    if pipeline.mirror:
+        pipeline.mirror.fetch_folder(
+            folder, lambda: (folder / MANIFEST_FILE).is_file() and not _has_damaged_telemetry(Revision.open(folder))
+        )
+    return Revision.open(folder)
