@@ -51,8 +51,9 @@ def judge(
 
     usage, again = Usage(models.max_calls), force or models.refresh
     client = ModelClient(choice, data.model_replies, usage, concurrency=models.concurrency, refresh=again)
-    outcomes = []
-    for outcome in Judging(revision, client, out, force=again).run(trials, models.concurrency):
+    judging, outcomes = Judging(revision, client, out, force=again), []
+    trials = judging.without_triage(trials)
+    for outcome in judging.run(trials, models.concurrency):
         outcomes.append(outcome)
         if not outcome.kept:
             result = f"unscored: {outcome.error}" if outcome.rca_depth is None else f"depth {outcome.rca_depth:.2f}"

@@ -5,6 +5,7 @@ import hashlib
 import json
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -21,6 +22,7 @@ from orca_pipeline.grading.scoring import grade_answers
 from orca_pipeline.grading.verdict import Json
 from orca_pipeline.identity import digest
 from orca_pipeline.llm.client import BudgetError, EndpointError, ModelClient, ModelError
+from orca_pipeline.publishing.publication import publications_of
 from orca_pipeline.publishing.revision import Revision
 from orca_pipeline.tasks.environment import packaged
 from orca_pipeline.tasks.rca.writer import WrittenTask, package_name
@@ -59,6 +61,19 @@ class Judging:
             for record in revision.records
             for hidden in (False, True)
         }
+        published = (dataset for each in publications_of(revision.path, revision.id) for dataset in each.datasets)
+        self._in_revision = {task.digest: task.revision_digest for dataset in published for task in dataset.tasks}
+
+    def without_triage(self, trials: Sequence[Path]) -> list[Path]:
+        """A triage task has no report to judge. A trial that cannot be read stays, to be named as damaged."""
+        triage = {package_name(self._revision.manifest.org, task.name) for task in self._revision.triage_tasks}
+
+        def is_triage(folder: Path) -> bool:
+            with suppress(InputError):
+                return Trial.read(folder).task_name in triage
+            return False
+
+        return [folder for folder in trials if not (triage and is_triage(folder))]
 
     def run(self, trials: Sequence[Path], concurrency: int) -> Iterator[Outcome]:
         """In the order given. Each result is stored as soon as it is had."""
@@ -103,7 +118,10 @@ class Judging:
             raise InputError(f"the task {trial.task_name!r} is not in revision {self._revision.id}")
         task, hidden = self._tasks[trial.task_name]
         # A task keeps its name from one revision to the next, though its answer may change.
-        if trial.task_digest not in (None, task.hidden_digest if hidden else task.digest):
+        if self._in_revision.get(trial.task_digest or "", trial.task_digest) not in (
+            None,
+            task.hidden_digest if hidden else task.digest,
+        ):
             raise InputError(f"it ran another version of {trial.task_name} than revision {self._revision.id} has")
         if not trial.verified:
             raise InputError(f"its verifier did not finish ({trial.exception_type or 'no cause recorded'!r})")

@@ -49,3 +49,9 @@ class Publication(Stored):
 def stored_publications(publications: Path) -> list[Path]:
     """Their folders: `<revision id>/<publication id>`."""
     return sorted(file.parent for file in publications.glob(f"[!.]*/[!.]*/{PUBLICATION_FILE}"))
+
+
+def publications_of(revision: Path, revision_id: str) -> list[Publication]:
+    """Those in the data folder that holds the revision."""
+    stored = stored_publications(revision.resolve().parent.parent / "publications")
+    return [Publication.open(folder) for folder in stored if folder.parent.name == revision_id]

@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 
+from orca_pipeline.publishing.publication import Publication, PublishedDataset, PublishedTask
 from orca_pipeline.tasks.harbor import read_files
 from orca_pipeline_tests.model_server import ModelServer
 from orca_pipeline_tests.program import Program
@@ -134,3 +135,14 @@ def test_bad_input_is_refused(judge, jobs, revision):
     ]:
         code, summary = judge(*options)
         assert (code, reason in summary["error"]) == (2, True), summary
+
+
+def test_a_trial_of_a_published_task_is_judged(judge, jobs, revision):
+    lock = jobs / "public/pay-1_ttd15m/lock.json"
+    before, after = json.loads(lock.read_text())["task"]["digest"], f"sha256:{'a' * 64}"
+    lock.write_text(json.dumps({"task": {"digest": after}}))
+    task = PublishedTask(package="org/task", path="public/tasks/task", revision_digest=before, digest=after)
+    dataset = PublishedDataset(folder="public", package="org/rca", digest=after, tasks=(task,))
+    file = revision.path.parents[1] / "publications" / revision.id / "first/publication.json"
+    Publication(revision=revision.id, images={}, datasets=(dataset,)).save(file)
+    assert judge()[1]["unscored"] == []

@@ -12,7 +12,7 @@ from orca_pipeline.evaluation.leaderboard.submission import BoardName
 from orca_pipeline.evaluation.task_facts import HIDDEN_SUFFIX, TaskFacts, read_facts
 from orca_pipeline.grading.scoring import Key
 from orca_pipeline.publishing.manifest import MANIFEST_FILE
-from orca_pipeline.publishing.publication import PUBLICATION_FILE, Publication, stored_publications
+from orca_pipeline.publishing.publication import PUBLICATION_FILE, Publication, publications_of
 from orca_pipeline.publishing.revision import Revision
 from orca_pipeline.tasks import harbor
 from orca_pipeline.tasks.rca.writer import HIDDEN
@@ -54,8 +54,7 @@ class Boards:
             revision = publications[0].revision
         elif (path / MANIFEST_FILE).is_file():
             revision = Revision.open(path).id
-            stored = stored_publications(path.resolve().parent.parent / "publications")
-            publications = [Publication.open(folder) for folder in stored if folder.parent.name == revision]
+            publications = publications_of(path, revision)
         else:
             cause = f"neither a revision nor a publication: there is no {MANIFEST_FILE} or {PUBLICATION_FILE}"
             raise InputError(cause, file=path)
