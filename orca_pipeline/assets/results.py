@@ -136,7 +136,7 @@ def _define(stage: Stage, description: str, make: Callable[[Evaluation], _Made])
     ) -> Iterator[dg.MaterializeResult[None]]:
         try:
             opened = pipeline.open(progress)
-            evaluation = Evaluation.of(opened.data, opened.settings.results)
+            evaluation = Evaluation.of(opened.data, opened.settings.results, opened.settings.models)
             made = make(evaluation)
         except (InputError, RunError) as error:
             raise as_failure(error) from error
