@@ -1,7 +1,6 @@
 """Spans and logs as narrow columns of numbers, a few hours at a time, with every trace whole in one batch."""
 
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -13,7 +12,7 @@ from orca_pipeline.curation import templates
 from orca_pipeline.periods import to_micros
 from orca_pipeline.telemetry import sql
 from orca_pipeline.telemetry.schema import TableName
-from orca_pipeline.telemetry.store import HOUR, Telemetry, hour_of
+from orca_pipeline.telemetry.store import HOUR, Telemetry, hour_of, read_ahead
 
 _RECORDS_IN_A_BATCH = 700_000
 _TRACE_MAY_GO_ON_US = 15 * 60 * 10**6
@@ -33,13 +32,7 @@ class Batch:
 
 
 def read_batches(telemetry: Telemetry) -> Iterator[Batch]:
-    """Each batch is read while the caller works on the one before."""
-    batches = _read_batches(telemetry)
-    with ThreadPoolExecutor(max_workers=1) as pool:
-        upcoming = pool.submit(next, batches, None)
-        while batch := upcoming.result():
-            upcoming = pool.submit(next, batches, None)
-            yield batch
+    return read_ahead(_read_batches(telemetry))
 
 
 def _read_batches(telemetry: Telemetry) -> Iterator[Batch]:

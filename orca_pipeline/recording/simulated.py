@@ -6,11 +6,11 @@ from datetime import UTC, datetime
 from pathlib import Path
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
+import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from orca_pipeline.errors import InputError
-from orca_pipeline.periods import Period
+from orca_pipeline.periods import Period, to_micros
 from orca_pipeline.recording.events import Incident
 from orca_pipeline.recording.recording import Recording
 from orca_pipeline.recording.simulated_routine import plan_routine
@@ -19,8 +19,9 @@ from orca_pipeline.simulation.engine import Chunk, Simulation
 from orca_pipeline.simulation.model import packaged_system
 from orca_pipeline.simulation.timeline import Injection
 from orca_pipeline.simulation.truth import METRIC_TRUTH, Truth
-from orca_pipeline.telemetry.schema import TIMESTAMP, TableName
+from orca_pipeline.telemetry.schema import TableName
 from orca_pipeline.telemetry.store import HOUR
+from orca_pipeline.telemetry.text_columns import sort_key
 
 MAX_LOAD = 100
 # Longer chunks share the fixed cost of walking the call trees, and take more memory.
@@ -96,14 +97,21 @@ def _chunks(start: datetime, end: datetime, hours_each: int) -> Iterator[list[da
 def _write(
     chunk: Chunk, hours: Sequence[datetime], write_hour: Callable[[TableName, datetime, pa.Table], None], truth: Truth
 ) -> None:
-    def within(records: pa.Table, hour: datetime) -> pa.Table:
-        if len(hours) == 1:
-            return records
-        start, end = pa.scalar(hour, TIMESTAMP), pa.scalar(hour + HOUR, TIMESTAMP)
-        return records.filter(pc.and_(pc.greater_equal(records["time"], start), pc.less(records["time"], end)))
+    for table, records in chunk.telemetry.items():
+        for hour, part in zip(hours, _by_hour(records, hours), strict=True):
+            write_hour(table, hour, part)
+        if table != "metrics":
+            for hour, part in zip(hours, _by_hour(chunk.truth[table], hours), strict=True):
+                truth.write_hour(table, hour, part)
 
+
+def _by_hour(records: pa.Table, hours: Sequence[datetime]) -> Iterator[pa.Table]:
+    if len(hours) == 1:
+        yield records
+        return
+    times_us = sort_key(records["time"])
     for hour in hours:
-        for table, records in chunk.telemetry.items():
-            write_hour(table, hour, within(records, hour))
-            if table != "metrics":
-                truth.write_hour(table, hour, within(chunk.truth[table], hour))
+        rows = np.flatnonzero((times_us >= to_micros(hour)) & (times_us < to_micros(hour + HOUR)))
+        # Spans and logs are in order of time, so an hour of them needs no copy.
+        is_one_run = len(rows) and rows[-1] - rows[0] == len(rows) - 1
+        yield records.slice(rows[0], len(rows)) if is_one_run else records.take(rows)

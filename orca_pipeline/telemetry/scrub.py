@@ -18,7 +18,7 @@ from orca_pipeline.telemetry.scrub_rules import ID_COLUMNS, Scrubber, text_colum
 from orca_pipeline.telemetry.scrub_text import any_name
 from orca_pipeline.telemetry.series import SAMPLE_INTERVAL_US
 from orca_pipeline.telemetry.span_metrics import SpanMetrics
-from orca_pipeline.telemetry.store import HOUR, Telemetry, hour_of
+from orca_pipeline.telemetry.store import HOUR, Telemetry, hour_of, read_ahead
 from orca_pipeline.telemetry.text_columns import Mask, as_mask, compact, encoded, holding, sort_key
 
 _SPAN_METRICS_PREFIX = "traces_span_metrics_"
@@ -50,7 +50,7 @@ def scrub(raw: Telemetry, out: Telemetry, policy: ScrubPolicy, names: Sequence[s
     remaining: Counter[TableName] = Counter()
     derived_samples = 0
     with out.writing() as write_hour:
-        for hour, records, upcoming in _hours(raw):
+        for hour, records, upcoming in read_ahead(_hours(raw)):
             scrubber.forget_spans(ended_before=hour - _LATEST_CHILD)
             spans = scrubber.spans(records["spans"], upcoming)
             logs = _sorted("logs", scrubber.logs(records["logs"]))
@@ -123,11 +123,11 @@ def _read(table: TableName, file: Path | None, columns: list[str] | None = None)
 def _hours(raw: Telemetry) -> Iterator[tuple[datetime, dict[TableName, pa.Table], pa.Table]]:
     """Each hour that has records, its tables, and the first spans of the hour after."""
     files = {table: {hour_of(file): file for file in raw.files(table)} for table in TABLES}
-    read_ahead: dict[datetime, pa.Table] = {}
+    early: dict[datetime, pa.Table] = {}
     for hour in sorted({hour for hours in files.values() for hour in hours}):
-        spans = read_ahead[hour] if hour in read_ahead else _read("spans", files["spans"].get(hour))
+        spans = early[hour] if hour in early else _read("spans", files["spans"].get(hour))
         following = _read("spans", files["spans"].get(hour + HOUR))
-        read_ahead = {hour + HOUR: following}
+        early = {hour + HOUR: following}
         first = int(np.searchsorted(sort_key(following["time"]), to_micros(hour + HOUR + _CLOCK_SKEW)))
         logs, metrics = _read("logs", files["logs"].get(hour)), _read("metrics", files["metrics"].get(hour))
         yield hour, {"spans": spans, "logs": logs, "metrics": metrics}, following.slice(0, first)

@@ -6,7 +6,9 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from functools import cache
 from pathlib import Path
+from typing import TypeVar
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -16,17 +18,33 @@ from orca_pipeline.telemetry import sql
 from orca_pipeline.telemetry.schema import KNOWN_AT, SCHEMAS, TABLES, TableName
 
 HOUR = timedelta(hours=1)
-_MOST_FILES_WAITING = 9
+_MOST_ROWS_WAITING = 1_200_000
 _HOUR_FORMAT = "%Y-%m-%dT%H"
+
+_Part = TypeVar("_Part")
 
 
 def hour_of(file: Path) -> datetime:
-    return datetime.strptime(file.stem, _HOUR_FORMAT).replace(tzinfo=UTC)
+    return _hour_named(file.stem)
+
+
+@cache  # Every query of a period asks this of all the table's files.
+def _hour_named(name: str) -> datetime:
+    return datetime.strptime(name, _HOUR_FORMAT).replace(tzinfo=UTC)
 
 
 def visible_in(table: TableName, period: Period) -> str:
     """The SQL condition for records that began within the period and existed by its end."""
     return f"time >= {sql.literal(period.start)} AND {KNOWN_AT[table]} <= {sql.literal(period.end)}"
+
+
+def read_ahead(parts: Iterator[_Part]) -> Iterator[_Part]:
+    """Each part is read on another thread while the caller works on the one before."""
+    with ThreadPoolExecutor(max_workers=1) as pool:
+        upcoming = pool.submit(next, parts, None)
+        while (part := upcoming.result()) is not None:
+            upcoming = pool.submit(next, parts, None)
+            yield part
 
 
 def write_parquet(table: TableName, records: pa.Table, file: Path) -> None:
@@ -45,7 +63,9 @@ def write_parquet(table: TableName, records: pa.Table, file: Path) -> None:
         compression="zstd",
         store_schema=False,
         use_dictionary=[field.name for field in schema if field.type == pa.string() and not field.name.endswith("_id")],
-        write_statistics=["time", "end_time", "service", "name"],
+        # A row group holds every service and name, so their ranges would let no reader skip one.
+        write_statistics=["time", "end_time"],
+        write_batch_size=16_384,
     ) as writer:
         writer.write_table(whole)
         writer.add_key_value_metadata(schema.metadata)
@@ -57,7 +77,7 @@ class Telemetry:
 
     def files(self, table: TableName, period: Period | None = None) -> list[Path]:
         """The table's files in time order; with a period, those that can hold a record of it."""
-        files = sorted((self.root / table).glob("*.parquet"))
+        files = sorted((self.root / table).glob("*.parquet"), key=lambda file: file.name)
         return [file for file in files if period is None or period.start - HOUR < hour_of(file) <= period.end]
 
     def rows(self) -> dict[TableName, int]:
@@ -76,16 +96,16 @@ class Telemetry:
     @contextmanager
     def writing(self) -> Iterator[Callable[[TableName, datetime, pa.Table], None]]:
         """`write_hour` on another thread, so that compressing one hour goes on while the caller makes the next."""
-        pending: deque[Future[None]] = deque()
+        pending: deque[tuple[Future[None], int]] = deque()
         with ThreadPoolExecutor(max_workers=1) as pool:
 
             def write_hour(table: TableName, hour: datetime, records: pa.Table) -> None:
-                pending.append(pool.submit(self.write_hour, table, hour, records))
-                while len(pending) > _MOST_FILES_WAITING or (pending and pending[0].done()):
-                    pending.popleft().result()
+                pending.append((pool.submit(self.write_hour, table, hour, records), records.num_rows))
+                while pending and (pending[0][0].done() or sum(rows for _, rows in pending) > _MOST_ROWS_WAITING):
+                    pending.popleft()[0].result()
 
             yield write_hour
-            for write in pending:
+            for write, _ in pending:
                 write.result()
 
     def select(self, table: TableName, period: Period | None = None) -> str:
