@@ -77,7 +77,7 @@ class MetricDetection:
         blocks, levels = self.readings.tiling(self.block)
         if not (usable := self.fault_free[blocks].all(axis=1)).any():
             return []
-        self._learn(blocks[usable], levels[:, usable])
+        self._learn(blocks[usable], levels.compress(usable, axis=1))
         shift = self._shift(self.during[len(self.during) // 3 :])
         strength = np.nan_to_num(np.where(shift > 0, shift / self.reach_up, -shift / self.reach_down))
         strength = np.fmax(strength, np.where(shift > 0, self._rise_against_siblings(shift), 0))
@@ -105,18 +105,17 @@ class MetricDetection:
         self.cycle = np.zeros((len(levels), 4))
         block_times = self.readings.times_us[blocks[:, blocks.shape[1] // 2]]
         if len(np.unique(block_times % _DAY_US // (_DAY_US // 24))) >= 18:
-            deviations = np.nan_to_num(scaled - self.centre[:, None])
+            deviations = _zero_for_nan(scaled - self.centre[:, None])
             terms = np.column_stack([_harmonics(block_times), np.ones(len(blocks))])
-            fitted = np.linalg.lstsq(terms, deviations.T, rcond=None)[0].T
+            fitted = np.einsum("sb,tb->st", deviations, np.linalg.pinv(terms))
             self.cycle, self.centre = fitted[:, :4], self.centre + fitted[:, 4]
-        deviations = scaled - self.centre[:, None] - self.cycle @ _harmonics(block_times).T
+        deviations = scaled - self.centre[:, None] - self._cycle_at(block_times)
 
         seen = np.isfinite(deviations).sum(axis=1) * self.fault_free.sum() / len(blocks) / self.block
         spread = 4.5 * median(np.abs(deviations))
-        deviations = np.nan_to_num(deviations)
         reaches = []
-        for extreme in (deviations.max(axis=1), -deviations.min(axis=1)):
-            reach = np.fmax(np.maximum(extreme, _LEAST_REACH), spread)
+        for extreme in (np.fmax.reduce(deviations, axis=1), -np.fmin.reduce(deviations, axis=1)):
+            reach = np.fmax(np.fmax(extreme, _LEAST_REACH), spread)
             for rows in siblings:
                 # With little fault-free time a series has not shown its worst, so it borrows its siblings' worst.
                 borrowed = (
@@ -128,13 +127,17 @@ class MetricDetection:
             reaches.append(reach)
         self.reach_up, self.reach_down = reaches
 
-        rises = np.nan_to_num(np.sinh(scaled) - np.sinh(self.centre)[:, None]).max(axis=1) * self.unit
+        rises = np.nan_to_num(np.sinh(np.fmax.reduce(scaled, axis=1)) - np.sinh(self.centre)) * self.unit
         self.siblings_rise = np.full(len(levels), np.inf)
         for rows in siblings:
             if np.count_nonzero(rises[rows] > 0) >= _FEWEST_SIBLINGS:
                 self.siblings_rise[rows] = np.fmax(
                     rises[rows].max(), np.abs(np.sinh(self.centre[rows])) * self.unit[rows]
                 )
+
+    def _cycle_at(self, times_us: Ints) -> Floats:
+        # Not a matrix product: BLAS would wake threads that then spin for longer than this takes.
+        return np.asarray(np.einsum("st,tb->sb", self.cycle, _harmonics(times_us).T.copy()))
 
     @cached_property
     def _climb(self) -> Floats:
@@ -154,9 +157,7 @@ class MetricDetection:
         blocks = runs(columns, self.block)
         if not len(blocks):
             return np.full(len(self.centre), np.nan)
-        expected = (
-            self.centre[:, None] + self.cycle @ _harmonics(self.readings.times_us[blocks[:, blocks.shape[1] // 2]]).T
-        )
+        expected = self.centre[:, None] + self._cycle_at(self.readings.times_us[blocks[:, blocks.shape[1] // 2]])
         return median(np.arcsinh(self.readings.levels(blocks) / self.unit[:, None]) - expected)
 
     def _shift_in(self, period: Period) -> Floats:
@@ -235,8 +236,8 @@ class MetricDetection:
         return from_micros(times_us[columns[onset]])
 
     def _created_gauges(self) -> list[SeriesVerdict]:
-        present = np.isfinite(self.readings.values)
-        is_new = ~present[:, self.fault_free].any(axis=1) & (present[:, self.during].mean(axis=1) > 0.5)
+        present = self.readings.present
+        is_new = ~(present & self.fault_free).any(axis=1) & (present[:, self.during].mean(axis=1) > 0.5)
         attribution: Attribution = "shared" if self.timeline.rivals(self.incident) else "signal"
         return [
             SeriesVerdict(
@@ -250,6 +251,11 @@ class MetricDetection:
             for row in np.flatnonzero(is_new).tolist()
             if self.readings.series[row].reading == "gauge"
         ]
+
+
+def _zero_for_nan(values: Floats) -> Floats:
+    values[np.isnan(values)] = 0
+    return values
 
 
 def _harmonics(times_us: Ints) -> Floats:

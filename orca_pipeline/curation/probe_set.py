@@ -41,8 +41,14 @@ class ProbeSet:
         """The exposed episodes of a period, and which of them were hits."""
         probe = self.probes[index]
         hits, exposed = self.streams.episodes(probe.hits, period), self.streams.episodes(probe.exposed, period)
-        episodes = np.union1d(hits, exposed) if self.is_rate[index] else exposed
+        episodes = _merged(hits, exposed) if self.is_rate[index] else exposed
         return episodes, np.isin(episodes, hits) != (probe.kind == "rate_down")
+
+
+def _merged(some: Ints, others: Ints) -> Ints:
+    """`np.union1d`, which is slow for not knowing that both are sorted."""
+    both = np.sort(np.concatenate([some, others]), kind="stable")
+    return both[np.diff(both, prepend=-1) > 0]
 
 
 def _is_error_log(probe: Probe) -> bool:

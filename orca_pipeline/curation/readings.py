@@ -43,6 +43,10 @@ class Readings:
         return np.array([series.reading == "rate" for series in self.series], dtype=bool)
 
     @cached_property
+    def present(self) -> Flags:
+        return np.isfinite(self.values)
+
+    @cached_property
     def siblings(self) -> list[Ints]:
         """The rows of each metric's series."""
         names = np.unique([series.name for series in self.series], return_inverse=True)[1]

@@ -2,6 +2,7 @@
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import sparse
 from scipy.special import gammaln, xlog1py, xlogy
 
 from orca_pipeline.curation.span_tree import Flags, Floats
@@ -45,13 +46,16 @@ def fit_causes(hits: Floats, exposed: Floats, usual_rate: Floats, active: Flags)
     `hits` and `exposed` have a column for each segment of time, and `active` says which causes (rows) were on in it.
     Returns the log-likelihood of the fit.
     """
-    on = active.astype(float)
-    chance = np.full((len(hits), len(active)), 0.1)
-    trials = np.maximum(exposed @ on.T, 1e-9)
+    # Sparse, as few causes are on at once. A dense product would also wake BLAS threads, which spin between rounds.
+    on, on_by_segment = sparse.csr_array(active.astype(float)), sparse.csr_array(active.T.astype(float))
+    hits, exposed = hits.T.copy(), exposed.T.copy()
+    chance = np.full((len(active), len(usual_rate)), 0.1)
+    trials = np.maximum(on @ exposed, 1e-9)
     for _ in range(_FITTING_ROUNDS):
-        rate = np.clip(1 - (1 - usual_rate[:, None]) * np.exp(np.log1p(-chance) @ on), 1e-12, 1 - 1e-12)
-        chance = np.minimum(chance * ((hits / rate) @ on.T) / trials, 1 - 1e-9)
-    return np.asarray((xlogy(hits, rate) + xlog1py(exposed - hits, -rate)).sum(axis=1))
+        rate = np.clip(1 - (1 - usual_rate) * np.exp(on_by_segment @ np.log1p(-chance)), 1e-12, 1 - 1e-12)
+        chance = np.minimum(chance * (on @ (hits / rate)) / trials, 1 - 1e-9)
+        chance[chance < 1e-100] = 0  # Arithmetic is many times slower on numbers that are about to underflow.
+    return np.asarray((xlogy(hits, rate) + xlog1py(exposed - hits, -rate)).sum(axis=0))
 
 
 def first_changed(is_hit: Flags, usual_rate: float) -> int:
