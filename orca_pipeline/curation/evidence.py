@@ -2,6 +2,7 @@
 
 import re
 from datetime import datetime
+from functools import lru_cache
 from typing import Any, Literal, get_args
 
 from pydantic import Field
@@ -197,6 +198,7 @@ class Evidence(Stored):
         return self.model_copy(update={"items": tuple(items), "symptoms": symptoms, "excluded": (), "checkpoints": ()})
 
 
+@lru_cache(maxsize=8192)  # Many tasks cite an item as of the same checkpoint.
 def bind_window(query_template: str, window: Window) -> str:
     """Fills in a query's four parameters, and leaves alone any text in quotes that looks like one."""
     moments = dict(

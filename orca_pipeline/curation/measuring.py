@@ -5,19 +5,24 @@ import os
 import re
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property
 from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
 
 from orca_pipeline.curation import templates
 from orca_pipeline.curation.batches import ERROR_TEXT
 from orca_pipeline.curation.episodes import Pattern
 from orca_pipeline.curation.evidence import FALLING, Change, Sample, Window, bind_window
+from orca_pipeline.curation.queries import halves
 from orca_pipeline.curation.timeline import Timeline
 from orca_pipeline.periods import Period, from_micros
 from orca_pipeline.recording.events import Incident
 from orca_pipeline.telemetry import sql
+from orca_pipeline.telemetry.copies import USE_COPIES, connect_for_copies, copy_table
 from orca_pipeline.telemetry.schema import TABLES, TableName
 from orca_pipeline.telemetry.store import Telemetry
+from orca_pipeline.telemetry.text_columns import Mask, encoded, matching
 
 Figures = tuple[float | None, float | None]
 
@@ -26,19 +31,20 @@ _CONTROL = re.compile(r"\x1b\[(?:[\d;]*m|(?:<\*>;?)+)|[\x00-\x08\x0b-\x1f\x7f-\x
 _LONGEST_CHAIN = 40
 _MOST_AT_ONCE = 4
 _COPIED: dict[TableName, str] = {
-    "spans": """SELECT time, end_time, duration_ms, service, name, status, status_message, trace_id, span_id, parent_id,
-            CASE WHEN status = 'error' THEN events ELSE '[]' END AS events,
-            CASE WHEN status = 'error' THEN attributes ELSE '{}' END AS attributes
-        FROM (<rows>) ORDER BY service, name, time""",
-    "logs": "SELECT time, service, severity, body, trace_id FROM (<rows>) ORDER BY service, time",
-    "metrics": "SELECT * FROM (<rows>) WHERE NOT ends_with(name, '_bucket') ORDER BY name, service",
+    "spans": "duration_ms service name status status_message trace_id span_id parent_id events attributes",
+    "logs": "service severity body trace_id",
+    "metrics": "service name labels value",
 }
 
 
 def run_query(connection: sql.Connection, query: str) -> Figures:
-    row = connection.execute(query).fetchall()[0]
-    baseline, observed = (figure if figure is not None and math.isfinite(figure) else None for figure in row)
+    baseline, observed = _row(connection, query)
     return baseline, observed
+
+
+def _row(connection: sql.Connection, query: str) -> tuple[float | None, ...]:
+    row = connection.execute(query).fetchall()[0]
+    return tuple(figure if figure is not None and math.isfinite(figure) else None for figure in row)
 
 
 def shows(change: Change, figures: Figures) -> bool:
@@ -72,46 +78,47 @@ class Bench:
         recorded = timeline.info.period
         self.observed = Period(max(incident.start, recorded.start), min(incident.end, recorded.end))
         self.baselines = {table: timeline.baseline(table, incident) for table in TABLES}
+        self.rows_held = 0
+        self._connection: sql.Connection | None = None
         self._loaded: set[TableName] = set()
-        self._figures: dict[str, Figures] = {}
+        self._figures: dict[str, tuple[float | None, ...]] = {}
         self._traces: dict[str, dict[str, Span]] = {}
 
-    @cached_property
-    def _connection(self) -> sql.Connection:
-        connection = sql.connect()
-        # Small row groups of sorted rows let a query skip the services that it does not ask about.
-        connection.execute("ATTACH ':memory:' AS bench (ROW_GROUP_SIZE 2048); USE bench")
-        return connection
+    def release(self) -> None:
+        """Frees the copies. What was measured is remembered, and they are made again if they are needed."""
+        self._connection, self._loaded, self.rows_held = None, set(), 0
 
     def window(self, table: TableName) -> Window | None:
         baseline = self.baselines[table]
         return Window(baseline=baseline, observed=self.observed) if baseline else None
 
     def _load(self, *tables: TableName) -> sql.Connection:
+        connection = self._connection = self._connection or connect_for_copies()
+        periods = [self.observed, *filter(None, self.baselines.values())]
         for table in tables:
             if table not in self._loaded:
-                periods = _joined([self.observed, *filter(None, self.baselines.values())])
-                rows = " UNION ALL ".join(f"({self.telemetry.select(table, period)})" for period in periods)
-                self._connection.execute(f"CREATE TABLE {table} AS {_COPIED[table].replace('<rows>', rows)}")
+                keep = _is_no_bucket if table == "metrics" else None
+                self.rows_held += copy_table(connection, self.telemetry, table, periods, _COPIED[table].split(), keep)
                 self._loaded.add(table)
-        return self._connection
+        return connection
 
     def measure(self, queries: Sequence[tuple[str, Window]]) -> list[Figures]:
-        """Runs each query template over its window, a few at a time, and none twice."""
-        bound = [bind_window(template, window) for template, window in queries]
-        if new := sorted(set(bound) - self._figures.keys()):
+        """Runs each query template over its window, a few at a time, and no half of one twice."""
+        bound = [halves(bind_window(template, window)) for template, window in queries]
+        if new := sorted({part for parts in bound for part in parts} - self._figures.keys()):
             connection = self._load(*(table for table in TABLES if any(f" {table} WHERE" in query for query in new)))
 
-            def run(share: Sequence[str]) -> dict[str, Figures]:
+            def run(share: Sequence[str]) -> dict[str, tuple[float | None, ...]]:
                 with connection.cursor() as cursor:
-                    cursor.execute("USE bench; SET TimeZone = 'UTC'")
-                    return {query: run_query(cursor, query) for query in share}
+                    cursor.execute(f"{USE_COPIES}; SET TimeZone = 'UTC'")
+                    return {query: _row(cursor, query) for query in share}
 
             workers = min(len(new), os.cpu_count() or 1, _MOST_AT_ONCE)
             with ThreadPoolExecutor(workers) as pool:
                 for figures in pool.map(run, (new[worker::workers] for worker in range(workers))):
                     self._figures |= figures
-        return [self._figures[query] for query in bound]
+        rows = ([figure for part in parts for figure in self._figures[part]] for parts in bound)
+        return [(baseline, observed) for baseline, observed in rows]
 
     def traces(self, trace_ids: Sequence[str]) -> list[dict[str, Span]]:
         """Each trace's spans by id."""
@@ -119,7 +126,8 @@ class Bench:
             self._traces |= {trace_id: {} for trace_id in wanted}
             rows = self._load("spans").execute(
                 f"""SELECT trace_id, span_id, parent_id, service, name, epoch_us(time), duration_ms, status = 'error',
-                        {ERROR_TEXT}, attributes
+                        CASE WHEN status = 'error' THEN {ERROR_TEXT} ELSE status_message END,
+                        CASE WHEN status = 'error' THEN attributes ELSE '{{}}' END
                     FROM spans WHERE trace_id IN ({", ".join(map(sql.literal, wanted))}) ORDER BY time, span_id"""
             )
             for span in map(Span._make, rows.fetchall()):
@@ -136,14 +144,8 @@ class Bench:
         return tuple(sample(*row) for row in rows.fetchall())
 
 
-def _joined(periods: Sequence[Period]) -> list[Period]:
-    joined: list[Period] = []
-    for period in sorted(periods):
-        if joined and period.start <= joined[-1].end:
-            joined[-1] = Period(joined[-1].start, max(joined[-1].end, period.end))
-        else:
-            joined.append(period)
-    return joined
+def _is_no_bucket(metrics: pa.Table) -> Mask:
+    return ~matching(encoded(metrics["name"]), "_bucket$", np.ones(len(metrics), dtype=np.bool_))
 
 
 def printable(text: str) -> str:

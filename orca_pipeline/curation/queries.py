@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Iterable
+from itertools import accumulate
 from typing import NamedTuple
 
 from orca_pipeline.curation import templates
@@ -15,6 +16,9 @@ from orca_pipeline.telemetry.schema import KNOWN_AT, TableName
 from orca_pipeline.telemetry.sql import literal
 
 _PROMETHEUS_NAME = re.compile(r"[a-zA-Z_:][a-zA-Z0-9_:]*")
+_BETWEEN_FIGURES = " AS baseline,\n       "
+_LITERAL = re.compile(r"'[^']*'")
+_FIGURE = re.compile(r"""SELECT printf\(([^'"$;]*)\)::DOUBLE""")
 
 
 class Query(NamedTuple):
@@ -46,10 +50,28 @@ def _compare(figure: Callable[[_Side], str], unit: str) -> Query:
     baseline, observed = figure(_Side("$baseline_start", "$baseline_end")), figure(_Side("$start", "$end"))
     # Six digits, since the order in which a sum is taken moves its last ones.
     return Query(
-        f"SELECT printf('%.6g', ({baseline})::DOUBLE)::DOUBLE AS baseline,\n"
-        f"       printf('%.6g', ({observed})::DOUBLE)::DOUBLE AS observed",
+        f"SELECT printf('%.6g', ({baseline})::DOUBLE)::DOUBLE{_BETWEEN_FIGURES}"
+        f"printf('%.6g', ({observed})::DOUBLE)::DOUBLE AS observed",
         unit,
     )
+
+
+def halves(query: str) -> tuple[str, ...]:
+    """A query for each of the two figures, or just the query if it has another form.
+
+    Planning takes longer than running, and an item's queries all have the same baseline, so it pays to run that once.
+    """
+    baseline, _, observed = query.partition(_BETWEEN_FIGURES)
+    parts = baseline, "SELECT " + observed.removesuffix(" AS observed")
+    return parts if all(map(_is_one_figure, parts)) else (query,)
+
+
+def _is_one_figure(query: str) -> bool:
+    figure = _FIGURE.fullmatch(_LITERAL.sub("?", query))
+    if not figure:
+        return False
+    depths = list(accumulate((1 if bracket == "(" else -1 for bracket in re.findall("[()]", figure[1])), initial=0))
+    return min(depths) == depths[-1] == 0
 
 
 def _matches(column: str, template: str) -> str:

@@ -45,7 +45,10 @@ def find_metric_evidence(signals: Signals, incident: Incident) -> Findings:
         if verdict.attribution in ("signal", "shared") and alike < _MOST_SERIES_OF_A_NAME:
             own.append(verdict)
     excluded = [verdict for verdict in verdicts if verdict.attribution not in ("signal", "shared")]
-    items = (_metric_item(signals, incident, verdict) for verdict in own[:_MOST_SERIES] + excluded[:MOST_EXCLUDED])
+    listed, bench = own[:_MOST_SERIES] + excluded[:MOST_EXCLUDED], signals.bench(incident)
+    if window := bench.window("metrics"):  # Asked for together, the figures come quicker than item by item.
+        bench.measure([(series_query(verdict.series).template, window) for verdict in listed])
+    items = (_metric_item(signals, incident, verdict) for verdict in listed)
     return _findings(signals, incident, filter(None, items), len(signals.index.series))
 
 

@@ -1,5 +1,6 @@
 """The `signals` stage: one pass over a recording's telemetry, after which no search reads it whole again."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -19,6 +20,9 @@ from orca_pipeline.documents import Stored
 from orca_pipeline.recording.events import Incident
 from orca_pipeline.recording.recording import Recording
 from orca_pipeline.telemetry.store import Telemetry
+
+_MOST_INCIDENTS_KEPT = 16
+_MOST_ROWS_KEPT = 2_000_000
 
 
 class SignalSummary(Stored):
@@ -42,13 +46,15 @@ def compute_signals(recording: Recording, telemetry: Telemetry, out: Path) -> Si
     out.mkdir(parents=True, exist_ok=True)
     timeline = Timeline(recording.info, recording.incidents)
     coverage = recording.info.coverage
-    episodes = read_episodes(telemetry, recording.system.clients, clock=[] if coverage["spans"] else coverage["logs"])
+    clock = [] if coverage["spans"] else coverage["logs"]
+    episodes = read_episodes(telemetry, recording.system.clients, clock)
     fault_free = timeline.fault_free(timeline.episode_table)
     builder = ProbeBuilder(episodes, within(episodes.time_us, fault_free), within(episodes.time_us, coverage["logs"]))
-    probes = builder.build()
-    save_streams(out, episodes.time_us, episodes.trace_id, builder.streams)
-
-    series, times_us, readings = read_series(telemetry)
+    with ThreadPoolExecutor(max_workers=1) as pool:  # The probes take one core, and leave the other to the metrics.
+        metrics = pool.submit(read_series, telemetry)
+        probes = builder.build()
+        save_streams(out, episodes.time_us, episodes.trace_id, builder.streams)
+        series, times_us, readings = metrics.result()
     np.save(out / "reading_times.npy", times_us)
     np.save(out / "readings.npy", readings)
 
@@ -108,12 +114,18 @@ class Signals:
         return self._verdicts[incident]
 
     def bench(self, incident: Incident) -> Bench:
+        """Each stage goes through all of a fault's incidents, so their copies are kept as far as there is room."""
         if incident not in self._benches:
+            self._benches = {other: kept for other, kept in self._benches.items() if other.fault == incident.fault}
             _make_room(self._benches)
             self._benches[incident] = Bench(self.telemetry, self.timeline(incident), incident)
+        rows = 0
+        for other, kept in self._benches.items():
+            if other != incident and (rows := rows + kept.rows_held) > _MOST_ROWS_KEPT:
+                kept.release()
         return self._benches[incident]
 
 
-def _make_room(remembered: dict[Incident, list[Verdict]] | dict[Incident, Bench], most: int = 4) -> None:
-    if len(remembered) >= most:
+def _make_room(remembered: dict[Incident, list[Verdict]] | dict[Incident, Bench]) -> None:
+    if len(remembered) >= _MOST_INCIDENTS_KEPT:
         del remembered[next(iter(remembered))]

@@ -6,32 +6,39 @@ sorted copy in memory of what it can read. Any other query runs in each view tha
 
 import math
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from concurrent.futures import Executor
 from datetime import datetime
-from functools import lru_cache
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
 import duckdb
+import numpy as np
+import pyarrow as pa
 
 from orca_pipeline.curation.measuring import Figures
+from orca_pipeline.curation.queries import halves
 from orca_pipeline.periods import Period
 from orca_pipeline.publishing.audit.folders import Contents, TaskFolder, each
 from orca_pipeline.publishing.audit.report import CheckResult
 from orca_pipeline.tasks.rca.key import ShownItem
 from orca_pipeline.telemetry import sql
-from orca_pipeline.telemetry.schema import KNOWN_AT, SCHEMAS, TABLES, TableName
+from orca_pipeline.telemetry.copies import connect_for_copies, copy_table
+from orca_pipeline.telemetry.schema import KNOWN_AT, TABLES, TableName
 from orca_pipeline.telemetry.store import Telemetry
+from orca_pipeline.telemetry.text_columns import Mask, encoded, equal_to_any
 
-_TEXT = r"'(?:[^']|'')*'"
+_TEXT = r"'[^']*(?:''[^']*)*'"
 _READ = re.compile(
     rf"{_TEXT}|\b(?P<table>(?i:spans|logs|metrics))\b(?: WHERE time >= TIMESTAMPTZ '(?P<start>[^']+)'"
-    rf" AND (?P<known_at>\w+) <= TIMESTAMPTZ '(?P<end>[^']+)'(?: AND (?P<only>(?:service|name) = {_TEXT})(?! \|\|))?)?"
+    rf" AND (?P<known_at>\w+) <= TIMESTAMPTZ '(?P<end>[^']+)'"
+    rf"(?: AND (?P<column>service|name) = (?P<text>{_TEXT})(?!'| \|\|))?)?"
 )
-_ORDER: dict[TableName, str] = {"spans": "service, name, time", "logs": "service, time", "metrics": "name, service"}
+_NOT_TWO_FIGURES = "it does not give one row of two figures"
 _RELATIVE_TOLERANCE = 2e-5  # Figures have six digits, and the order of a sum can move the last.
 
+_Row = tuple[float | None, ...]
 _Outcome = Figures | str
 """Or why the query did not run."""
 
@@ -41,8 +48,8 @@ class _Read(NamedTuple):
 
     table: TableName
     period: Period
-    only: str
-    """A further condition, on the service or the name."""
+    only: tuple[str, str] | None
+    """A further condition: the column, `service` or `name`, and the text that it must equal."""
 
 
 class _Batch(NamedTuple):
@@ -65,7 +72,8 @@ def _reads(query: str) -> tuple[_Read, ...] | None:
             if match["known_at"] != KNOWN_AT[table]:
                 return None
             period = Period(datetime.fromisoformat(match["start"]), datetime.fromisoformat(match["end"]))
-            reads.append(_Read(table, period, match["only"] or "true"))
+            only = (match["column"], match["text"][1:-1].replace("''", "'")) if match["column"] else None
+            reads.append(_Read(table, period, only))
     return tuple(reads)
 
 
@@ -119,7 +127,7 @@ def _agree(found: float | None, stated: float | None) -> bool:
 def _run(batch: _Batch, queries: Sequence[str]) -> list[_Outcome]:
     telemetry = Telemetry(batch.data)
     try:
-        with telemetry.connect(batch.view) if batch.view else sql.connect() as connection:
+        with telemetry.connect(batch.view) if batch.view else connect_for_copies() as connection:
             connection.execute("SET threads = 1")
             if batch.view:
                 files = (file for table in TABLES for file in telemetry.files(table, batch.view))
@@ -128,49 +136,50 @@ def _run(batch: _Batch, queries: Sequence[str]) -> list[_Outcome]:
                 _copy(connection, telemetry, queries)
             # The queries come from the revision's files, so they get the three tables and nothing else.
             connection.execute("SET enable_external_access = false; SET lock_configuration = true")
-            return [_figures(connection, query) for query in queries]
-    except duckdb.Error as error:
+            run = cache(partial(_row, connection))
+            return [_figures(map(run, (query,) if batch.view else halves(query))) for query in queries]
+    except (duckdb.Error, pa.ArrowException, OSError, KeyError) as error:
         return [f"its telemetry cannot be read ({type(error).__name__})"] * len(queries)
 
 
 def _copy(connection: sql.Connection, telemetry: Telemetry, queries: Sequence[str]) -> None:
-    # Small row groups of sorted rows let a query skip the services that it does not ask about.
-    connection.execute("ATTACH ':memory:' AS copies (ROW_GROUP_SIZE 2048); USE copies")
     for table in TABLES:
         reads = [(query, read) for query in queries for read in _reads(query) or () if read.table == table]
-        if not reads:
-            continue
-        words = {word for query in {query for query, _ in reads} for word in re.findall(r"\w+", query.lower())}
-        columns = ", ".join(name for name in SCHEMAS[table].names if name in words or name in _ORDER[table])
-        only = " OR ".join(sorted({read.only for _, read in reads}))
-        rows = " UNION ALL ".join(
-            f"SELECT {columns} FROM ({telemetry.select(table, period)}) WHERE {only}"
-            for period in _joined(read.period for _, read in reads)
-        )
-        connection.execute(f"CREATE TABLE {table} AS FROM ({rows}) ORDER BY {_ORDER[table]}")
+        if reads:
+            words = re.findall(r"\w+", re.sub(_TEXT, " ", " ".join({query for query, _ in reads})).lower())
+            conditions = {read.only for _, read in reads}
+            keep = None if None in conditions else partial(_meeting_any, set(filter(None, conditions)))
+            copy_table(connection, telemetry, table, (read.period for _, read in reads), words, keep)
 
 
-def _joined(periods: Iterable[Period]) -> list[Period]:
-    joined: list[Period] = []
-    for period in sorted(set(periods)):
-        if joined and period.start <= joined[-1].end:
-            joined[-1] = Period(joined[-1].start, max(joined[-1].end, period.end))
-        else:
-            joined.append(period)
-    return joined
+def _meeting_any(conditions: Collection[tuple[str, str]], records: pa.Table) -> Mask:
+    masks = [
+        equal_to_any(encoded(records[column]), [text for of, text in conditions if of == column])
+        for column in {column for column, _ in conditions}
+    ]
+    return np.asarray(np.any(masks, axis=0))
 
 
-def _figures(connection: sql.Connection, query: str) -> _Outcome:
+def _row(connection: sql.Connection, query: str) -> _Row | str:
     try:
         statements = connection.extract_statements(query)
         if [statement.type for statement in statements] != [duckdb.StatementType.SELECT]:
             return "it is not one SELECT"
-        [(baseline, observed)] = connection.execute(statements[0]).fetchmany(2)
-        return _finite(baseline), _finite(observed)
+        [row] = connection.execute(statements[0]).fetchmany(2)
+        return tuple(map(_finite, row))
     except duckdb.Error as error:
         return str(error).partition("\n")[0][:200]
     except (ValueError, TypeError):
-        return "it does not give one row of two figures"
+        return _NOT_TWO_FIGURES
+
+
+def _figures(rows: Iterable[_Row | str]) -> _Outcome:
+    figures: list[float | None] = []
+    for row in rows:
+        if isinstance(row, str):
+            return row
+        figures += row
+    return (figures[0], figures[1]) if len(figures) == 2 else _NOT_TWO_FIGURES
 
 
 def _finite(figure: float | None) -> float | None:

@@ -1,8 +1,10 @@
 """Runs every check and both baselines on one revision."""
 
 import os
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 from orca_pipeline.publishing.audit.answers import check_answers
 from orca_pipeline.publishing.audit.baselines import measure_baselines
@@ -20,13 +22,24 @@ from orca_pipeline.publishing.revision import Revision
 _MOST_AT_ONCE = 4
 
 
+@contextmanager
+def _quick_turns() -> Iterator[None]:
+    """Beside a thread busy with Python, one that queries would wait 5 ms for the interpreter after each short call."""
+    usual = sys.getswitchinterval()
+    sys.setswitchinterval(0.0003)
+    try:
+        yield
+    finally:
+        sys.setswitchinterval(usual)
+
+
 def audit_revision(
     revision: Revision, *, sample: int = 1, working: Callable[[str], object] = lambda _: None
 ) -> AuditReport:
     """Reads the revision's files and nothing else. `sample` is how many views are also cut for real."""
     working("audit: reading the tasks")
     contents = read_contents(revision)
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_AT_ONCE)) as pool:
+    with _quick_turns(), ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_AT_ONCE)) as pool:
         # These keep one core busy with Python, while the other scans and queries.
         answers = pool.submit(lambda: [*check_answers(contents), check_hidden(contents), check_digests(contents)])
         others = pool.submit(lambda: [*check_triage(revision), *check_episodes(revision)])

@@ -1,0 +1,83 @@
+"""Copies in memory of stretches of telemetry, laid out for many small queries."""
+
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from orca_pipeline.periods import Period, to_micros
+from orca_pipeline.telemetry import sql
+from orca_pipeline.telemetry.schema import KNOWN_AT, SCHEMAS, TableName
+from orca_pipeline.telemetry.store import Telemetry
+from orca_pipeline.telemetry.text_columns import Mask, sort_key
+
+USE_COPIES = "USE copies"
+"""What a further cursor of the connection must run to see them."""
+
+_GROUPED_BY: dict[TableName, tuple[str, ...]] = {
+    "spans": ("service", "name"),
+    "logs": ("service",),
+    "metrics": ("name", "service"),
+}
+_ROWS_AT_ONCE = 300_000
+
+
+def connect_for_copies() -> sql.Connection:
+    connection = sql.connect()
+    # Small row groups of sorted rows let a query skip the services that it does not ask about.
+    connection.execute(f"ATTACH ':memory:' AS copies (ROW_GROUP_SIZE 2048); {USE_COPIES}")
+    return connection
+
+
+def copy_table(
+    connection: sql.Connection,
+    telemetry: Telemetry,
+    table: TableName,
+    periods: Iterable[Period],
+    columns: Iterable[str],
+    keep: Callable[[pa.Table], Mask] | None = None,
+) -> int:
+    """Makes a table of the records that are visible in the periods, and returns their number.
+
+    It has at least the columns named. `keep` picks among an hour's records, whose text is dictionary-encoded.
+    """
+    wanted = {*columns, *_GROUPED_BY[table], "time", KNOWN_AT[table]}
+    names = [name for name in SCHEMAS[table].names if name in wanted]
+    stretches = _joined(periods)
+    files = sorted({file for stretch in stretches for file in telemetry.files(table, stretch)})
+    connection.from_arrow(SCHEMAS[table].empty_table().select(names)).create(table)
+    waiting: list[pa.Table] = []
+    rows = 0
+    for file in files:
+        waiting.append(_read_sorted(file, table, names, stretches, keep))
+        rows += len(waiting[-1])
+        if file == files[-1] or sum(map(len, waiting)) >= _ROWS_AT_ONCE:
+            connection.from_arrow(pa.concat_tables(waiting)).insert_into(table)
+            waiting.clear()
+    return rows
+
+
+def _read_sorted(
+    file: Path, table: TableName, names: list[str], stretches: Sequence[Period], keep: Callable[[pa.Table], Mask] | None
+) -> pa.Table:
+    """Sorting an hour by its dictionaries' codes takes a fraction of the time that DuckDB needs for the text."""
+    texts = [name for name in names if SCHEMAS[table].field(name).type == pa.string() and not name.endswith("_id")]
+    with pq.ParquetFile(file, read_dictionary=texts) as parquet:
+        records = parquet.read(names, use_threads=False).combine_chunks()
+    time, known_at = sort_key(records["time"]), sort_key(records[KNOWN_AT[table]])
+    visible = np.any([(time >= to_micros(start)) & (known_at <= to_micros(end)) for start, end in stretches], axis=0)
+    chosen = np.flatnonzero(visible & keep(records) if keep else visible)
+    keys = [sort_key(records[name])[chosen] for name in reversed(_GROUPED_BY[table])]
+    return records.take(chosen[np.lexsort([key.astype(np.min_scalar_type(key.max(initial=0))) for key in keys])])
+
+
+def _joined(periods: Iterable[Period]) -> list[Period]:
+    joined: list[Period] = []
+    for period in sorted(set(periods)):
+        if joined and period.start <= joined[-1].end:
+            joined[-1] = Period(joined[-1].start, max(joined[-1].end, period.end))
+        else:
+            joined.append(period)
+    return joined
