@@ -1,6 +1,7 @@
 """Small files: the JSON, YAML and TOML that users write, and the JSON that the pipeline stores."""
 
 import json
+import re
 import tomllib
 import uuid
 from pathlib import Path
@@ -15,6 +16,17 @@ FORMAT_VERSION = 1
 MAX_DOCUMENT_BYTES = 16 * 2**20
 MAX_DOCUMENT_DEPTH = 64
 MAX_DOCUMENT_VALUES = 2_000_000
+
+# Slips that are hard to see, or that a parser's own message does not name.
+_FENCE = {r"\A\s*```": "remove the ``` lines around the text"}
+_LINE_SLIPS = {r"\A *\t": "indent with spaces, not tabs"}
+_TEXT_SLIPS = _FENCE | {r"[:=]\xa0|\xa0=|\n *\xa0": "the file has a no-break space beside a key; type a plain one"}
+_JSON_SLIPS = _FENCE | {
+    r"\A\s*\Z": "the file is empty, or cut short",
+    r"\A\s*(//|/\*|#)": "JSON has no comments",
+    r"\A,?\s*[]}]": "a closing bracket is out of place; remove any comma before it",
+    r"\A\xa0": "that is a no-break space; type a plain one",
+}
 
 ModelT = TypeVar("ModelT", bound=BaseModel)
 
@@ -80,16 +92,24 @@ def read_document(path: Path) -> Any:
             case _:
                 document = yaml.load(text, _TextLoader)
     except json.JSONDecodeError as error:
-        raise InputError(error.msg, file=path, place=f"line {error.lineno}, column {error.colno}") from error
+        cause = error.msg + _advice(text[error.pos :], _JSON_SLIPS)
+        raise InputError(cause, file=path, place=f"line {error.lineno}, column {error.colno}") from error
     except yaml.MarkedYAMLError as error:
         place = f"line {error.problem_mark.line + 1}" if error.problem_mark else None
-        raise InputError(error.problem or "not YAML", file=path, place=place) from error
+        line = text.split("\n")[error.problem_mark.line :][:1] if error.problem_mark else []
+        # A key that a no-break space follows shows as an error on a later line.
+        advice = _advice("".join(line), _LINE_SLIPS) or _advice(text, _TEXT_SLIPS)
+        raise InputError((error.problem or "not YAML") + advice, file=path, place=place) from error
     except (ValueError, yaml.YAMLError) as error:
-        raise InputError(str(error), file=path) from error
+        raise InputError(str(error) + _advice(text, _TEXT_SLIPS), file=path) from error
     except RecursionError as error:
         raise InputError(f"nested deeper than the limit of {MAX_DOCUMENT_DEPTH} levels", file=path) from error
     _check_size(document, path)
     return document
+
+
+def _advice(text: str, slips: dict[str, str]) -> str:
+    return next((f"; {advice}" for pattern, advice in slips.items() if re.search(pattern, text)), "")
 
 
 def _check_size(document: Any, path: Path) -> None:
@@ -118,7 +138,9 @@ def validate(schema: type[ModelT], document: Any, file: Path | str, place: str |
         first = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
         key = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in first["loc"]).lstrip(".")
         cause = "unknown key" if first["type"] == "extra_forbidden" else first["msg"].removeprefix("Value error, ")
-        if first["type"] not in ("extra_forbidden", "value_error") and not _nests(first["input"]):
+        if first["input"] is None and first["type"].endswith("_type") and key:
+            cause = "has no value; give one, or leave the key out"
+        elif first["type"] not in ("extra_forbidden", "value_error") and not _nests(first["input"]):
             cause += f" (got {str(first['input'])[:80]!r})"
         if error.error_count() > 1:
             cause += f"; and {error.error_count() - 1} more"

@@ -17,7 +17,7 @@ from orca_pipeline.recording.notes import naming
 from orca_pipeline.telemetry.readers.cells import NO_VALUE
 from orca_pipeline.telemetry.readers.table_files import column_key
 from orca_pipeline.telemetry.readers.times import parse_time
-from orca_pipeline.telemetry.readers.vocabulary import as_text
+from orca_pipeline.telemetry.readers.vocabulary import as_text, service_name
 
 MAX_CHANGES = 20_000
 _SYNONYMS = {
@@ -114,6 +114,8 @@ class ListedChanges:
             case "kind":
                 kind = column_key(as_text(given))
                 return _KINDS.get(kind, kind)
+            case "service" if isinstance(given, str):
+                return service_name(given.strip())
             case "scope":
                 return listed_names(given)
             case "config_changes":

@@ -15,9 +15,10 @@ from orca_pipeline.errors import InputError
 from orca_pipeline.recording.events import Incident, Kind
 from orca_pipeline.recording.system import Fault, System
 from orca_pipeline.telemetry.readers.cells import NO_VALUE
+from orca_pipeline.telemetry.readers.streams import head_of
 from orca_pipeline.telemetry.readers.table_files import column_key, read_table
 from orca_pipeline.telemetry.readers.times import parse_time
-from orca_pipeline.telemetry.readers.vocabulary import as_text
+from orca_pipeline.telemetry.readers.vocabulary import as_text, service_name
 
 MAX_EVENTS = 10_000
 _OFF = "off"
@@ -167,7 +168,7 @@ def in_utc(moment: datetime, zone: tzinfo, file: Path, place: str | None) -> dat
 
 def listed_names(given: object) -> list[str]:
     names = given if isinstance(given, list) else re.split(r"[,;|\n]", as_text(given))
-    return list(dict.fromkeys(filter(None, (as_text(name).strip() for name in names))))
+    return list(dict.fromkeys(filter(None, (service_name(as_text(name).strip()) for name in names))))
 
 
 def table_rows(file: Path, needed: Sequence[str]) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -183,6 +184,8 @@ def _blanks(key: str) -> tuple[str, ...]:
 
 
 def _entries(file: Path) -> Iterator[tuple[str | None, Any]]:
+    if not head_of(file).strip():  # More likely a failed export than a recording with no fault.
+        raise InputError("the file is empty; if there was no event, write a CSV header alone, or []", file=file)
     if file.suffix.lower() in (".csv", ".tsv"):
         yield from table_rows(file, ("id", "fault", "start"))
         return

@@ -7,12 +7,12 @@ from functools import cached_property
 from itertools import islice, product
 from pathlib import Path
 from typing import Annotated, Generic, Literal, NamedTuple, Self, TypeVar
-from zoneinfo import ZoneInfo
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from orca_pipeline.documents import Model, read_document, validate
 from orca_pipeline.errors import InputError
+from orca_pipeline.recording.schedule_spelling import parse_time_zone
 from orca_pipeline.tasks.rca.task import Phrasing, Style
 
 DEFAULT_MATRIX = Path(__file__).with_name("default_matrix.yaml")
@@ -52,14 +52,6 @@ def _check_delay(minutes: Minutes) -> Minutes:
     if minutes.low < 0:
         raise ValueError("a delay cannot be negative")
     return minutes
-
-
-def _check_zone(name: str) -> str:
-    try:
-        ZoneInfo(name)
-    except (KeyError, ValueError, OSError):
-        raise ValueError(f"unknown time zone {name[:80]!r}; use a name such as America/New_York") from None
-    return name
 
 
 T = TypeVar("T")
@@ -153,7 +145,7 @@ class Slot(NamedTuple):
 class Matrix(Model):
     schedule: str = ""
     """ORCA-bench names its schedule here. It is not read: incidents come from the recording."""
-    time_zone: Annotated[str, AfterValidator(_check_zone)] | None = None
+    time_zone: Annotated[str, AfterValidator(parse_time_zone)] | None = None
     """By default, the recording's."""
     tolerance_minutes: _Length | None = None
     """By default, each section gets one that spans its worst misreport."""

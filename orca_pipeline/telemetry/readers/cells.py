@@ -21,7 +21,7 @@ from orca_pipeline.telemetry.readers.vocabulary import as_text, flattened
 
 NO_VALUE = ("", "-", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "\\n", "<nil>")
 _DECIMAL_COMMA = re.compile(r"[+-]?(\d+|\d{1,3}([. ]\d{3})+)(,\d*)?([eE][+-]?\d+)?")
-_GROUPED_WITH_POINT = re.compile(r"[+-]?\d{1,3}(,\d{3})+\.\d+")
+_GROUPED_WITH_POINT = re.compile(r"[+-]?\d{1,3},\d{3}((,\d{3})*\.\d+|(,\d{3})+)")  # Not 1,234, which may be a fraction.
 
 
 @dataclass

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from orca_pipeline.telemetry.readers.vocabulary import MAX_SERVICE_CHARS, service_name
 from orca_pipeline.telemetry.schema import SCHEMAS, TABLES, TIMESTAMP, UNKNOWN_SERVICE, TableName
 
 RECORD_NOUNS: dict[TableName, str] = {"spans": "spans", "logs": "logs", "metrics": "metric samples"}
@@ -76,6 +77,10 @@ class Intake:
         nameless = pc.or_(pc.equal(columns["service"], ""), pc.equal(columns["service"], UNKNOWN_SERVICE))
         self._remark(pc.and_(keep, nameless), f"{noun} with no service, kept under `{UNKNOWN_SERVICE}`")
         columns["service"] = pc.if_else(nameless, UNKNOWN_SERVICE, columns["service"])
+        too_long = pc.greater(pc.utf8_length(columns["service"]), MAX_SERVICE_CHARS)
+        if self._remark(too_long, f"{noun} whose service was cut to {MAX_SERVICE_CHARS} characters").true_count:
+            names = columns["service"].dictionary_encode()
+            columns["service"] = pa.array(map(service_name, names.dictionary.to_pylist())).take(names.indices)
         if table == "spans":
             no_id = pc.and_(keep, pc.or_(pc.equal(columns["trace_id"], ""), pc.equal(columns["span_id"], "")))
             keep = pc.and_not(keep, self._remark(no_id, "spans with no trace id or span id, dropped"))

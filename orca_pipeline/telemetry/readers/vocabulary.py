@@ -7,7 +7,10 @@ from typing import Any
 
 import orjson
 
+from orca_pipeline.identity import digest
 from orca_pipeline.telemetry.schema import SEVERITIES, SPAN_KINDS, SPAN_STATUSES
+
+MAX_SERVICE_CHARS = 200
 
 _SEVERITY_SPELLINGS = {
     "TRACE": "TRACE TRC VERBOSE FINEST FINER",
@@ -63,6 +66,11 @@ def span_status_of(status: str | int) -> str:
     if text.isdecimal() and 100 <= int(text) < 600:
         return "error" if int(text) >= 500 else "unset"
     raise ValueError(f"{text[:60]!r} is not a span status (unset, ok, error)")
+
+
+def service_name(given: str) -> str:
+    """An answer can name no longer service, so a longer name is cut, and told from others by a hash."""
+    return given if len(given) <= MAX_SERVICE_CHARS else f"{given[: MAX_SERVICE_CHARS - 11]}-{digest(given)[:10]}"
 
 
 def hex_id(given: str | None, digits: int) -> str:
