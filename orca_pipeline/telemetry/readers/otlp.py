@@ -19,20 +19,22 @@ from orca_pipeline.telemetry.readers.vocabulary import (
 SIGNAL_KEYS = frozenset({"resourceSpans", "resourceLogs", "resourceMetrics", "batches"})
 
 Json = dict[str, Any]
+_NOTHING: Json = {}
 
 
 def attributes_of(owner: Json) -> Json:
     attributes: Json = {}
     for pair in owner.get("attributes") or ():
-        # Nearly every value is text, and this loop is most of the time that reading takes.
-        try:
-            attributes[pair["key"]] = pair["value"]["stringValue"]
-        except (KeyError, TypeError):
-            value = _value_of(pair.get("value"))
-            if isinstance(value, dict):
-                attributes |= flattened(value, f"{pair['key']}.")
-            else:
-                attributes[pair["key"]] = value
+        # Nearly every value is text or a whole number, and this loop is much of the time that reading takes.
+        wrapped = pair.get("value") or _NOTHING
+        if "stringValue" in wrapped:
+            attributes[pair["key"]] = wrapped["stringValue"]
+        elif "intValue" in wrapped:
+            attributes[pair["key"]] = int(wrapped["intValue"])
+        elif isinstance(value := _value_of(wrapped), dict):
+            attributes |= flattened(value, f"{pair['key']}.")
+        else:
+            attributes[pair["key"]] = value
     return attributes
 
 
@@ -64,10 +66,12 @@ def micros(nanos: str | int | None) -> int:
 
 
 def _id(given: str | None, digits: int) -> str:
-    if given and len(given) == digits and given[0] != "0":
+    if not given:
+        return ""
+    if len(given) == digits and given.strip("0"):
         return given.lower()
     # Protobuf's own JSON printer writes ids in base64, where OTLP asks for hexadecimal.
-    return hex_id(base64.b64decode(given).hex() if given and given[-1] == "=" else given, digits)
+    return hex_id(base64.b64decode(given).hex() if given[-1] == "=" else given, digits)
 
 
 def read_spans(document: Json, intake: Intake) -> None:
@@ -75,19 +79,19 @@ def read_spans(document: Json, intake: Intake) -> None:
     for service, resource, scope, entry in scopes_of(document, "Spans"):
         resource_text = json_text(resource)
         for span in entry.get("spans") or ():
-            attributes, status = attributes_of(span), span.get("status") or {}
+            attributes, status = attributes_of(span), span.get("status")
             if scope:
                 attributes["otel.scope.name"] = scope
             events, links = span.get("events"), span.get("links")
             add(
                 (
-                    micros(span.get("startTimeUnixNano")),
-                    micros(span.get("endTimeUnixNano")),
+                    int(span.get("startTimeUnixNano") or 0) // 1000,
+                    int(span.get("endTimeUnixNano") or 0) // 1000,
                     service,
                     span.get("name"),
                     span_kind_of(span.get("kind") or 0),
-                    span_status_of(status.get("code") or 0),
-                    status.get("message"),
+                    span_status_of(status.get("code") or 0) if status else "unset",
+                    status.get("message") if status else "",
                     _id(span.get("traceId"), 32),
                     _id(span.get("spanId"), 16),
                     _id(span.get("parentSpanId"), 16),
