@@ -16,6 +16,9 @@ from pathlib import Path
 
 import pytest
 
+# For a server that lives minutes, on cores that it shares.
+_QUICK_JAVA = ("-Xms512m", "-Xmx512m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:-AlwaysPreTouch")
+
 
 def installed(variable):
     if not os.environ.get(variable):
@@ -49,13 +52,17 @@ class _Server:
                     return
             except OSError:
                 time.sleep(0.1)
-        self.stop()
+        self.stop(patience_s=0)
         pytest.fail(f"{command[0]} did not start:\n{(self.folder / 'output.log').read_text()[-3000:]}")
 
-    def stop(self):
+    def stop(self, patience_s=15):
         if self.process:
             self.process.terminate()
-            self.process.wait()
+            try:
+                self.process.wait(patience_s)
+            except subprocess.TimeoutExpired:
+                self.process.kill()
+                self.process.wait()
             self.process = None
 
     def __enter__(self):
@@ -63,7 +70,7 @@ class _Server:
         return self
 
     def __exit__(self, *_):
-        self.stop()
+        self.stop(patience_s=0)
         shutil.rmtree(self.folder, ignore_errors=True)
 
 
@@ -79,7 +86,8 @@ class OpenSearch(_Server):
         for name in ("data", "logs", "tmp", "repositories"):
             (self.folder / name).mkdir()
         options = self.folder / "config" / "jvm.options"
-        options.write_text("".join(line for line in options.read_text().splitlines(True) if "logs/" not in line))
+        lines = options.read_text().splitlines(True)
+        options.write_text("".join(line for line in lines if "logs/" not in line and "UseG1GC" not in line))
         (self.folder / "config" / "opensearch.yml").write_text(
             f"discovery.type: single-node\nnetwork.host: 127.0.0.1\nhttp.port: {self.port}\n"
             f"transport.port: {free_port()}\npath.data: {self.folder}/data\npath.logs: {self.folder}/logs\n"
@@ -96,7 +104,7 @@ class OpenSearch(_Server):
             "OPENSEARCH_JAVA_HOME": str(self.prefix / "lib" / "jvm"),
             "OPENSEARCH_PATH_CONF": str(self.folder / "config"),
             "OPENSEARCH_TMPDIR": str(self.folder / "tmp"),
-            "OPENSEARCH_JAVA_OPTS": "-Xms512m -Xmx512m -XX:TieredStopAtLevel=1",
+            "OPENSEARCH_JAVA_OPTS": " ".join(_QUICK_JAVA),
         }
         ready = "/_cluster/health?wait_for_status=yellow"
         self._launch([self.home / "bin" / "opensearch"], ready, env=environment, **user)

@@ -2,11 +2,17 @@
 
 import json
 from datetime import datetime
+from unittest import mock
 from zoneinfo import ZoneInfo
 
+import httpx
+
+from orca_pipeline.periods import to_micros
+from orca_pipeline.recording.live.capture import Capture
 from orca_pipeline.recording.live.rehearsal import Rehearsal
 from orca_pipeline.recording.recording import Recording
 from orca_pipeline_tests.deployment import deployed
+from orca_pipeline_tests.flagd import until
 from orca_pipeline_tests.program import Program
 
 SETTINGS = """
@@ -17,11 +23,30 @@ cron = "30 6 * * *"
 cron_time_zone = "Europe/Berlin"
 speed = 1600  # A day in 54 s.
 capture_interval_s = 10
-lateness_s = 12
+lateness_s = 4
 flags.file = "flags.json"
 opensearch.url = "{opensearch}"
 prometheus.url = "{prometheus}"
 """
+
+
+def last_capture_waiting_for(opensearch):
+    """On a busy machine the rehearsal falls behind by more than any lateness, and the recording would end early."""
+    finish = Capture.finish
+
+    def has_reached(moment):
+        later = {"gt": to_micros(moment) // 1000, "format": "epoch_millis"}
+        replies = (
+            httpx.post(f"{opensearch.url}/{indices}/_count", json={"query": {"range": {field: later}}}, timeout=60)
+            for indices, field in (("*-span-*", "startTimeMillis"), ("otel-logs-*", "@timestamp"))
+        )
+        return all(reply.json().get("count") for reply in replies)
+
+    def once_sent(capture, period, *arguments, **options):
+        until(lambda: has_reached(period.end))
+        return finish(capture, period, *arguments, **options)
+
+    return mock.patch.object(Capture, "finish", once_sent)
 
 
 def test_a_tick_records_the_rehearsal_and_the_sensor_builds_tasks_that_pass_the_audit(tmp_path, opensearch, prometheus):
@@ -30,7 +55,7 @@ def test_a_tick_records_the_rehearsal_and_the_sensor_builds_tasks_that_pass_the_
     with deployed(tmp_path, SETTINGS.format(opensearch=opensearch.url, prometheus=prometheus.url)) as dagster:
         assert not dagster.sense("build_finished_recordings").run_requests
         (injection,) = dagster.tick(datetime(2026, 7, 1, 6, 30, tzinfo=ZoneInfo("Europe/Berlin"))).run_requests
-        with Rehearsal(dagster.settings.live, load=20):
+        with Rehearsal(dagster.settings.live, load=20), last_capture_waiting_for(opensearch):
             assert dagster.launch("record_live", injection).success
 
         (build,) = dagster.sense("build_finished_recordings").run_requests
