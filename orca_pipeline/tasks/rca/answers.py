@@ -5,24 +5,21 @@ incident always is. Every other listed fault in the view is tolerated.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from datetime import timedelta
 from typing import NamedTuple
 
 from orca_pipeline.curation.evidence import Evidence, Origin
 from orca_pipeline.documents import Stored
 from orca_pipeline.recording.events import Incident
 from orca_pipeline.recording.recording import Recording
+from orca_pipeline.tasks.ramps import Ramp, group_ramps
 from orca_pipeline.tasks.rca.specs import Specs
 from orca_pipeline.tasks.rca.task import Cause, Decision, Rejection, Spec, Task, Topic
 from orca_pipeline.tasks.rca.topics import find_sightings
 from orca_pipeline.tasks.rca.visibility import Showing, Visibility
 
 STAGE = "answers"
-_LONGEST_PAUSE_IN_A_RAMP = timedelta(minutes=2)
 # Users cannot tell these apart.
 _ALIKE = ({"http_5xx", "http_timeout"}, {"http_timeout", "slow_response"}, {"visual_degradation", "partial_content"})
-
-Ramp = tuple[Incident, ...]
 
 
 class Answers(Stored):
@@ -85,25 +82,12 @@ def decide_answers(
     return Answers(recording=specs.recording, tasks=tuple(tasks), rejected=tuple(rejected))
 
 
-def _group_ramps(incidents: Iterable[Incident]) -> list[Ramp]:
-    """Back-to-back incidents of one fault in the same services. Most ramps have one step."""
-    ramps: list[list[Incident]] = []
-    latest: dict[tuple[str, tuple[str, ...]], list[Incident]] = {}
-    for incident in incidents:
-        ramp = latest.get((incident.fault, incident.services))
-        if ramp is None or incident.start > max(step.end for step in ramp) + _LONGEST_PAUSE_IN_A_RAMP:
-            ramp = latest[incident.fault, incident.services] = []
-            ramps.append(ramp)
-        ramp.append(incident)
-    return [tuple(ramp) for ramp in ramps]
-
-
 class _Decider:
     def __init__(self, specs: Specs, recording: Recording, evidence: Mapping[str, Evidence], judge: FitJudge) -> None:
         accepted = {id_: found for id_, found in evidence.items() if found.status == "accepted"}
         self._visibility = {id_: Visibility(found, recording.info) for id_, found in accepted.items()}
         self._sightings = {id_: find_sightings(found, recording.system) for id_, found in accepted.items()}
-        self._ramps = _group_ramps(recording.incidents)
+        self._ramps = group_ramps(recording.incidents)
         self._excluded = frozenset(specs.excluded)
         self._judge = judge
         self._verdicts: dict[object, dict[str, Verdict]] = {}

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from orca_pipeline.curation.evidence import FALLING, Evidence, Item
 from orca_pipeline.recording.changes import Change
 from orca_pipeline.recording.events import Incident
+from orca_pipeline.tasks.ramps import group_ramps
 from orca_pipeline.tasks.triage.firing import Alert
 from orca_pipeline.tasks.triage.measuring import Clock
 
@@ -46,21 +47,15 @@ def find_causes(
     excluded: frozenset[str],
     clock: Clock,
 ) -> list[Cause]:
-    ramps: list[list[Incident]] = []
-    for incident in incidents:
-        steps = next((ramp for ramp in ramps if (ramp[-1].fault, ramp[-1].end) == (incident.fault, incident.start)), [])
-        if not steps:
-            ramps.append(steps)
-        steps.append(incident)
     culprits = {change.caused_incident for change in changes if change.kind == "deploy"}
     causes = []
-    for steps in ramps:
+    for steps in group_ramps(incidents):
         ids = {step.id for step in steps}
         found = [evidence[step.id] for step in steps if step.id in evidence and evidence[step.id].status == "accepted"]
         cause = Cause(
             id=steps[0].id,
             start=clock.tick(steps[0].start),
-            end=clock.tick(steps[-1].end),
+            end=clock.tick(max(step.end for step in steps)),
             services=steps[0].services,
             usable=bool(found and steps[0].services and not ids & excluded),
             moved=frozenset(moved for each in found for item in each.items for moved in _moved(item)),

@@ -10,6 +10,7 @@ from orca_pipeline.periods import Period
 from orca_pipeline.recording.changes import Change, ChangeLog
 from orca_pipeline.recording.recording import Recording
 from orca_pipeline.recording.system import System
+from orca_pipeline.tasks.triage.causes import find_causes
 from orca_pipeline.tasks.triage.measuring import Clock, measure, measure_calls
 from orca_pipeline.tasks.triage.planning import plan_scenarios
 from orca_pipeline.tasks.triage.scenario import Scenarios
@@ -163,3 +164,9 @@ def test_a_scenario_that_would_name_a_fault_is_refused(plan):
 
 def test_no_rules_give_no_scenario(plan):
     assert plan(system=System()) == Scenarios()
+
+
+def test_a_ramp_outlasts_a_short_pause_but_not_a_move_to_another_service():
+    steps = [incident("slow", 10, 20, "db"), incident("slow", 21, 30, "db"), incident("slow", 30, 40, "api")]
+    causes = find_causes(steps, [], {}, frozenset(), Clock.over(WHOLE["public"]))
+    assert [(cause.services, cause.end - cause.start) for cause in causes] == [(("db",), 20), (("api",), 10)]
