@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from orca_pipeline.recording.events import Incident
 from orca_pipeline.recording.system import System
 
+_SHORTEST_TELLING_ID = 8
 _ONE_TOKEN = re.compile(r"[^\W\d_][\w.-]*")
 _JOINED_WORDS = re.compile(r"[a-z0-9][A-Z]|[A-Z]{2}[a-z]{2}|[^\W_][_.-]+[^\W_]")
 
@@ -27,3 +28,8 @@ def secret_names(system: System, incidents: Iterable[Incident], services: Iterab
         and _JOINED_WORDS.search(name)
         and not any(name.lower() in service for service in known_services)
     )
+
+
+def telling_ids(incidents: Iterable[Incident]) -> list[str]:
+    """The incidents' ids, less those that are only a fault's name or short enough to occur by chance."""
+    return [each.id for each in incidents if each.id != each.fault and len(each.id) >= _SHORTEST_TELLING_ID]

@@ -8,17 +8,16 @@ from pathlib import Path
 from typing import Any
 
 from orca_pipeline.recording.events import Incident
+from orca_pipeline.recording.secrets import telling_ids
 
 _STATE_KEYS = ("defaultVariant", "targeting", "state")
 _STATE_IN_TEXT = re.compile(r"""(defaultVariant\\?["']?\s*[:=]\s*)(\\?["']?)[\w%.-]+""")
 _DATA_SUFFIXES = (".json", ".yaml", ".yml", ".toml", ".md", ".txt", ".orig", ".bak")
-_SHORTEST_TELLING_ID = 8
 
 
 def without_flag_state(files: Mapping[str, str], incidents: Iterable[Incident]) -> dict[str, str]:
     """Flag files lose their settings. A file that names an incident, such as a schedule, is left out."""
-    ids = {incident.id for incident in incidents if incident.id != incident.fault}
-    telling = [name for name in ids if len(name) >= _SHORTEST_TELLING_ID]
+    telling = telling_ids(incidents)
     return {
         path: _hide_state(text) if "defaultVariant" in text and path.endswith(_DATA_SUFFIXES) else text
         for path, text in files.items()

@@ -24,7 +24,7 @@ from orca_pipeline.periods import Instant, Period
 from orca_pipeline.publishing.audit.report import CheckName, CheckResult
 from orca_pipeline.publishing.revision import Revision
 from orca_pipeline.recording.recording import Recording
-from orca_pipeline.recording.secrets import secret_names
+from orca_pipeline.recording.secrets import secret_names, telling_ids
 from orca_pipeline.tasks import harbor
 from orca_pipeline.tasks.grade import grade
 from orca_pipeline.tasks.layout import TRIAGE_DATA, TRIAGE_FILES, TRIAGE_KEY
@@ -41,7 +41,6 @@ _ROWS: dict[str, type[Model]] = {
 }
 _PLANNED_TIMES = ("window_start", "window_end")  # Announced ahead, so they may lie in the future.
 _KEY_WORDS = ("must_page", "ground_truth")
-_SHORTEST_TELLING_ID = 8
 _SHORTEST_TELLING_REASON = 40
 _DAMAGE = (ValueError, LookupError, TypeError, AttributeError, RecursionError, csv.Error, InputError, RunError)
 _INSTANT: TypeAdapter[datetime] = TypeAdapter(Instant)
@@ -233,10 +232,9 @@ def _verifier_changes(task: _Task) -> list[str]:
 
 
 def _telling_phrases(task: _Task, recording: Recording, services: Iterable[str]) -> set[str]:
-    ids = (incident.id for incident in recording.incidents if incident.id != incident.fault)
     return {
         *secret_names(recording.system, recording.incidents, services),
-        *(name for name in ids if len(name) >= _SHORTEST_TELLING_ID),
+        *telling_ids(recording.incidents),
         *(reason for reason in task.truth.get("rationale", {}).values() if len(reason) >= _SHORTEST_TELLING_REASON),
         *_KEY_WORDS,
     }

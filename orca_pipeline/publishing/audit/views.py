@@ -13,7 +13,7 @@ from orca_pipeline.publishing.audit.folders import Contents, TaskFolder, each
 from orca_pipeline.publishing.audit.report import CheckResult
 from orca_pipeline.publishing.audit.scan import Scan, scan_data
 from orca_pipeline.recording.recording import Recording
-from orca_pipeline.recording.secrets import secret_names
+from orca_pipeline.recording.secrets import secret_names, telling_ids
 from orca_pipeline.tasks.environment import agent_files
 from orca_pipeline.tasks.harbor import read_files
 from orca_pipeline.tasks.layout import SOURCE_FOLDER, TELEMETRY_FOLDER, VIEW_FILE
@@ -23,7 +23,6 @@ from orca_pipeline.telemetry.scrub_text import any_name
 _OPENFEATURE_STATE = "feature_flag[._](?:key|variant|result|evaluation|provider)"
 _FLAG_SETTING = re.compile(r"""defaultVariant\\?["']?\s*[:=]\s*\\?["']?(?!hidden\b)[\w%.-]+""")
 _SETTINGS_SUFFIXES = (".json", ".yaml", ".yml", ".toml", ".md", ".txt", ".orig", ".bak")
-_SHORTEST_TELLING_ID = 8
 _SECOND = timedelta(seconds=1)  # An instruction states whole seconds.
 
 
@@ -105,8 +104,8 @@ class _FlagSearch:
     def _secrets_of(self, recordings: tuple[Recording, ...]) -> tuple[list[str], list[str]]:
         """Flag names in lower case, and the ids of incidents."""
         names = [name for each in recordings for name in secret_names(each.system, each.incidents, self._services)]
-        ids = [incident.id for each in recordings for incident in each.incidents if incident.id != incident.fault]
-        return [name.lower() for name in names], [name for name in ids if len(name) >= _SHORTEST_TELLING_ID]
+        ids = telling_ids(incident for each in recordings for incident in each.incidents)
+        return [name.lower() for name in names], ids
 
     def _search_source(self, recordings: tuple[Recording, ...], folder: Path) -> list[str]:
         """Source may name flags, but not say which were on, or when."""
