@@ -8,6 +8,7 @@ from orca_pipeline.curation.evidence import Evidence
 from orca_pipeline.identity import seed_for
 from orca_pipeline.periods import Period
 from orca_pipeline.recording.recording import Recording
+from orca_pipeline.recording.secrets import secret_names, telling_ids
 from orca_pipeline.tasks.rca.task import Rejection, Split
 from orca_pipeline.tasks.triage.causes import Cause, find_causes
 from orca_pipeline.tasks.triage.composing import Composer, Draft
@@ -192,4 +193,8 @@ def _names_a_fault(scenario: Scenario, recording: Recording) -> bool:
     """Only names that could not be ordinary words count: a fault called `latency` is given away by no metric."""
     shown = scenario.model_dump_json(include={"pages", "patterns", "deploys", "open_incidents"}).casefold()
     faults = {incident.fault for incident in recording.incidents}
-    return any(fault.casefold() in shown for fault in faults if not (fault.isalpha() and fault[1:].islower()))
+    names = [fault for fault in faults if not (fault.isalpha() and fault[1:].islower())]
+    # The audit looks for these, and would fail the whole revision over one scenario.
+    names += secret_names(recording.system, recording.incidents, {page.service for page in scenario.pages})
+    names += telling_ids(recording.incidents)
+    return any(name.casefold() in shown for name in names)

@@ -156,8 +156,10 @@ def test_a_gap_or_a_short_recording_costs_the_scenarios_and_says_so(plan, signal
         assert [word in each.reason for each in found.rejected] == [True, True]
 
 
-def test_a_scenario_that_would_name_a_fault_is_refused(plan):
-    found = plan(changes=(Change(time=at(128), service="db", summary="Switch DB_ERRORS on"),))
+@pytest.mark.parametrize("summary", ["Switch DB_ERRORS on", "Switch neverInjected off", f"Prepare {LEAK.id}"])
+def test_a_scenario_that_would_name_a_fault_is_refused(plan, summary):
+    system = System(alerts=RULES, faults={"neverInjected": {}})
+    found = plan(changes=(Change(time=at(128), service="db", summary=summary),), system=system)
     assert not found.scenarios
     assert all("fault's name" in each.reason for each in found.rejected)
 
