@@ -33,6 +33,4 @@ def read_audit(result: Result) -> AuditReport:
 
 
 def failed_gates(pipeline: Pipeline, report: AuditReport) -> list[CheckName]:
-    """The failed checks that stop a build. One who keeps the leaks has asked for flags in the view."""
-    excused = "no_flag_in_view" if pipeline.settings.leaks == "keep" else None
-    return [check.name for check in report.checks if not check.passed and check.name != excused]
+    return [check.name for check in report.failed_gates(leaks_are_kept=pipeline.settings.leaks == "keep")]

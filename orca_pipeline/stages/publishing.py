@@ -112,8 +112,7 @@ class Publishing:
 
         self.check_request()
         report = audit_revision(self.revision, working=self.pipeline.progress.working)
-        excused = "no_flag_in_view" if self._keeps_leaks else None
-        if failed := [check for check in report.checks if not check.passed and check.name != excused]:
+        if failed := report.failed_gates(leaks_are_kept=self._keeps_leaks):
             said = "".join(f"\n  {check.name}: {'; '.join(failure_lines(check, 2))}" for check in failed)
             raise RunError(f"revision {self.revision.id} fails the audit, so nothing was published:{said}")
         self.pipeline.progress.note(

@@ -123,6 +123,11 @@ class AuditReport(Stored):
     triage_baselines: TriageBaselines | None
     """None where there is no triage task."""
 
+    def failed_gates(self, *, leaks_are_kept: bool) -> list[CheckResult]:
+        """The failed checks that stop a build or a publication. Who keeps the leaks has asked for flags in the view."""
+        excused = "no_flag_in_view" if leaks_are_kept else None
+        return [check for check in self.checks if not check.passed and check.name != excused]
+
     @property
     def warnings(self) -> list[str]:
         return [*self.baselines.warnings, *(self.triage_baselines.warnings if self.triage_baselines else ())]
