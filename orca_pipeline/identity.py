@@ -1,6 +1,7 @@
 """Content addresses, and randomness that follows an item's identity instead of its position."""
 
 import hashlib
+import hmac
 import random
 import re
 from pathlib import Path
@@ -48,3 +49,8 @@ def file_name(untrusted: str) -> str:
         return untrusted
     slug = re.sub(r"[^A-Za-z0-9]+", "-", untrusted).strip("-")[:60]
     return f"{slug or 'x'}-{digest(untrusted)[:10]}"
+
+
+def salted_name(salt: str, *identity: object) -> str:
+    """A name to publish, from which nobody without the salt can tell or confirm the identity."""
+    return hmac.digest(salt.encode(), digest(*identity).encode(), "sha256").hex()[:16]

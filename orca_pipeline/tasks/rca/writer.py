@@ -1,6 +1,5 @@
 """Writes one recording's RCA tasks as Harbor task folders."""
 
-import hmac
 from collections.abc import Iterable, Mapping
 from datetime import datetime
 from pathlib import Path
@@ -10,7 +9,7 @@ from pydantic import JsonValue
 from orca_pipeline.curation.evidence import Evidence
 from orca_pipeline.documents import Model, Stored
 from orca_pipeline.errors import RunError
-from orca_pipeline.identity import digest
+from orca_pipeline.identity import salted_name
 from orca_pipeline.llm.config import ModelChoice
 from orca_pipeline.periods import Period, clip
 from orca_pipeline.recording.recording import Recording, Source
@@ -83,7 +82,7 @@ def write_tasks(
     data = {split: data_id(telemetry_digest, splits, split) for split in splits}
     named: dict[str, Task] = {}
     for task in tasks:
-        name = hmac.digest(salt.encode(), digest(task.recording, task.id).encode(), "sha256").hex()[:16]
+        name = salted_name(salt, task.recording, task.id)
         if name in named:
             raise RunError(f"two tasks have the id {task.id}")
         named[name] = _within_its_split(task, splits)

@@ -1,6 +1,5 @@
 """Writes triage scenarios as Harbor task folders, in NoiseBench's layout."""
 
-import hmac
 import json
 from collections.abc import Iterable
 from pathlib import Path
@@ -10,7 +9,7 @@ from pydantic import JsonValue
 from orca_pipeline.documents import FORMAT_VERSION, Model, Stored
 from orca_pipeline.errors import RunError
 from orca_pipeline.grading.triage import ANSWER_FILE, PAGE, TriageKey
-from orca_pipeline.identity import digest
+from orca_pipeline.identity import salted_name
 from orca_pipeline.recording.recording import Source
 from orca_pipeline.sheets import to_csv
 from orca_pipeline.tasks import harbor
@@ -59,8 +58,7 @@ def write_triage_tasks(
     harbor.check_org(org)
     written: dict[str, WrittenTriageTask] = {}
     for scenario in scenarios:
-        identity = digest("triage", scenario.recording, scenario.id)
-        name = hmac.digest(salt.encode(), identity.encode(), "sha256").hex()[:16]
+        name = salted_name(salt, "triage", scenario.recording, scenario.id)
         if name in written:
             raise RunError(f"two scenarios have the id {scenario.id}")
         files = _task_files(scenario, name, org, source)
