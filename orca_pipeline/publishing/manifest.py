@@ -1,8 +1,11 @@
 """The records that describe a revision: `manifest.json`, and the lines of `tasks.jsonl`."""
 
+from collections.abc import Iterable, Mapping
+
 from pydantic import Field, JsonValue
 
-from orca_pipeline.documents import Model, Stored
+from orca_pipeline.documents import FORMAT_VERSION, Model, Stored
+from orca_pipeline.identity import digest
 from orca_pipeline.periods import Period
 from orca_pipeline.recording.recording import Source
 from orca_pipeline.tasks.rca.task import Difficulty, Split, Task
@@ -74,3 +77,9 @@ class TaskRecord(Stored):
 
     written: WrittenTask
     task: Task
+
+
+def revision_id_of(digests: Mapping[str, str], inputs: Iterable[Input]) -> str:
+    """From the content alone: how it was made, the provenance, does not count."""
+    content = [described.model_dump(exclude={"provenance"}) for described in inputs]
+    return digest(FORMAT_VERSION, digests, content)[:16]

@@ -13,11 +13,17 @@ from typing import Self
 
 from pydantic import ValidationError
 
-from orca_pipeline.documents import FORMAT_VERSION
 from orca_pipeline.errors import InputError, RunError
-from orca_pipeline.identity import digest, file_digest
+from orca_pipeline.identity import file_digest
 from orca_pipeline.publishing.contents import ALL_DATASETS, Part, count, describe_inputs, small_files
-from orca_pipeline.publishing.manifest import MANIFEST_FILE, RECORDS_FILE, TRIAGE_FILE, Manifest, TaskRecord
+from orca_pipeline.publishing.manifest import (
+    MANIFEST_FILE,
+    RECORDS_FILE,
+    TRIAGE_FILE,
+    Manifest,
+    TaskRecord,
+    revision_id_of,
+)
 from orca_pipeline.publishing.split_data import write_split_data
 from orca_pipeline.publishing.tags import read_tags
 from orca_pipeline.tasks import harbor
@@ -74,8 +80,7 @@ def write_revision(parts: Sequence[tuple[Part, Path]], revisions: Path, *, org: 
     inputs = describe_inputs(recordings)
     files = small_files(recordings, inputs, [record for group in records for record in group], org)
     digests = {name: hashlib.sha256(files[name]).hexdigest() for name in sorted(files)}
-    content = [described.model_dump(exclude={"provenance"}) for described in inputs]
-    revision_id = digest(FORMAT_VERSION, digests, content)[:16]
+    revision_id = revision_id_of(digests, inputs)
     path = revisions / revision_id
     if path.exists():
         return Revision.open(path)

@@ -4,14 +4,12 @@ import tomllib
 from collections import Counter
 from collections.abc import Iterator
 
-from orca_pipeline.documents import FORMAT_VERSION
 from orca_pipeline.errors import InputError
-from orca_pipeline.identity import digest
 from orca_pipeline.publishing.audit.folders import Contents, Failures, TaskFolder, each
 from orca_pipeline.publishing.audit.report import CheckResult
 from orca_pipeline.publishing.contents import DATASETS
 from orca_pipeline.publishing.integrity import changed_files
-from orca_pipeline.publishing.manifest import MANIFEST_FILE, RECORDS_FILE, TRIAGE_FILE
+from orca_pipeline.publishing.manifest import MANIFEST_FILE, RECORDS_FILE, TRIAGE_FILE, revision_id_of
 from orca_pipeline.publishing.revision import Revision
 from orca_pipeline.tasks import harbor
 from orca_pipeline.tasks.layout import SOURCE_FOLDER, TELEMETRY_FOLDER
@@ -49,8 +47,7 @@ def _telemetry(revision: Revision) -> Failures:
 
 def _manifest(contents: Contents) -> Failures:
     manifest = contents.revision.manifest
-    content = [described.model_dump(exclude={"provenance"}) for described in manifest.inputs]
-    if digest(FORMAT_VERSION, manifest.digests, content)[:16] != manifest.id:
+    if revision_id_of(manifest.digests, manifest.inputs) != manifest.id:
         yield MANIFEST_FILE, "its id is not that of the content that it lists"
     held = Counter(task.dataset for task in contents.answered)
     if manifest.counts.tasks != held.total() or any(held[name] != n for name, n in manifest.counts.by_split.items()):
