@@ -1,5 +1,6 @@
 """A revision's tasks as they lie on disk. What is audited is each folder that is there, listed or not."""
 
+import csv
 import json
 import re
 import tomllib
@@ -25,6 +26,9 @@ from orca_pipeline.tasks.rca.writer import HIDDEN
 
 Failures = Iterator[tuple[str, str]]
 """Each is a path within the revision, and what is wrong there."""
+
+DAMAGE = (ValueError, LookupError, TypeError, AttributeError, RecursionError, csv.Error, InputError, RunError)
+"""What examining a damaged task can raise."""
 
 _MOMENT = r"(\d{4}-\d\d-\d\d \d\d:\d\d:\d\d)\s+UTC"
 _PRESENT = re.compile(rf"It is (\d+):(\d\d) ([AP])M on (\w+) .*?\({_MOMENT}\)")
@@ -155,6 +159,9 @@ def each(tasks: Iterable[TaskFolder], examine: Callable[[TaskFolder], Iterable[s
     for task in tasks:
         try:
             yield from ((task.path, reason) for reason in examine(task))
-        except (ValueError, LookupError, TypeError, InputError, RunError) as error:
-            said = " ".join(str(error).replace(f"{task.revision}/", "").split())[:200]
-            yield task.path, f"cannot be examined: {said}"
+        except DAMAGE as error:
+            yield task.path, describe_damage(error, task.revision)
+
+
+def describe_damage(error: Exception, revision: Path) -> str:
+    return "cannot be examined: " + " ".join(str(error).replace(f"{revision}/", "").split())[:200]

@@ -16,11 +16,12 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from orca_pipeline.documents import Model, validate
-from orca_pipeline.errors import InputError, RunError
+from orca_pipeline.errors import InputError
 from orca_pipeline.grading.findings import BadAnswerError
 from orca_pipeline.grading.triage import ANSWER_FILE, PAGE, SUPPRESS, TriageKey, read_paged, score
 from orca_pipeline.identity import file_name
 from orca_pipeline.periods import Instant, Period
+from orca_pipeline.publishing.audit.folders import DAMAGE, describe_damage
 from orca_pipeline.publishing.audit.report import CheckName, CheckResult
 from orca_pipeline.publishing.revision import Revision
 from orca_pipeline.recording.recording import Recording
@@ -42,7 +43,6 @@ _ROWS: dict[str, type[Model]] = {
 _PLANNED_TIMES = ("window_start", "window_end")  # Announced ahead, so they may lie in the future.
 _KEY_WORDS = ("must_page", "ground_truth")
 _SHORTEST_TELLING_REASON = 40
-_DAMAGE = (ValueError, LookupError, TypeError, AttributeError, RecursionError, csv.Error, InputError, RunError)
 _INSTANT: TypeAdapter[datetime] = TypeAdapter(Instant)
 
 
@@ -106,9 +106,8 @@ def check_triage(revision: Revision) -> list[CheckResult]:
         for name, examine in examinations.items():
             try:
                 failures[name].extend((path, reason) for reason in examine(task))
-            except _DAMAGE as error:
-                said = " ".join(str(error).replace(f"{revision.path}/", "").split())[:200]
-                failures[name].append((path, f"cannot be examined: {said}"))
+            except DAMAGE as error:
+                failures[name].append((path, describe_damage(error, revision.path)))
     return [CheckResult.of(name, len(found), failures[name]) for name in examinations]
 
 
@@ -141,7 +140,7 @@ class _Examiner:
         for folder, split in folders:
             if split == "private":
                 task = _Task(folder, split, harbor.read_files(folder))
-                with suppress(*_DAMAGE):  # It fails when its turn comes.
+                with suppress(*DAMAGE):  # It fails when its turn comes.
                     self._private_time.setdefault(task.recording, set()).add(task.period)
                     self._private_events |= {(task.recording, event) for event in task.events}
 

@@ -132,6 +132,7 @@ COMPOSE, LIMIT = "environment/docker-compose.yaml", "mem_limit: 512m"
         (COMPOSE, "Admin", "", "variable from the host"),
         (COMPOSE, "services:", "services: [", "not YAML"),
         ("task.toml", "no-network", "public", "`environment.network_mode`"),
+        ("task.toml", "[agent]", "[[agent]]", "cannot be examined"),
         ("task.toml", "ready /etc/expected.json", "true", "`environment.healthcheck`"),
         ("task.toml", 'user = "agent"', 'user = "root"', "`agent.user`"),
     ],
