@@ -89,7 +89,7 @@ def _record_folder(
     period = _period_of(recording.telemetry)
     if period is None:
         raise InputError(" ".join(["holds no span, log or metric sample.", *notes]), file=folder)
-    services = _services_in(recording.telemetry)
+    services = set(recording.telemetry.services())
     incidents = listed.incidents(system, services, period.end)
     notes += [f"The recording has no {table}." for table in TABLES if not recording.telemetry.files(table)]
     notes += listed.notes + notes_on_incidents(recording.telemetry, services, incidents)
@@ -137,12 +137,6 @@ def _read_telemetry(contents: Contents, telemetry: Telemetry, zone: tzinfo, repo
         *naming("Files ignored, as mapping.yaml asks", contents.ignored),
         *naming("Globs in mapping.yaml that match no file", [glob for table in idle for glob in table.files]),
     ]
-
-
-def _services_in(telemetry: Telemetry) -> set[str]:
-    query = " UNION ".join(f"SELECT DISTINCT service FROM {table}" for table in TABLES)
-    with telemetry.connect() as connection:
-        return {service for (service,) in connection.execute(query).fetchall()}
 
 
 def _period_of(telemetry: Telemetry) -> Period | None:
