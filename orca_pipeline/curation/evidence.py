@@ -11,6 +11,7 @@ from orca_pipeline.documents import Model, Stored
 from orca_pipeline.periods import Instant, Period
 from orca_pipeline.recording.events import Incident
 from orca_pipeline.recording.recording import Source
+from orca_pipeline.telemetry.schema import TableName
 from orca_pipeline.telemetry.sql import literal
 
 Signal = Literal["trace", "log", "metric"]
@@ -30,6 +31,7 @@ Change = Literal[
 ]  # fmt: skip
 FALLING: frozenset[Change] = frozenset({"vanished", "missing", "collapsed"})
 LAYERS: tuple[Layer, ...] = get_args(Layer)
+TABLE_OF: dict[Signal, TableName] = {"trace": "spans", "log": "logs", "metric": "metrics"}
 
 _HISTOGRAM_OR_COUNTER_SUFFIX = re.compile(r"_(count|sum|bucket|total)$")
 _PARAMETER = re.compile(r"'[^']*'|\$(baseline_start|baseline_end|start|end)\b")

@@ -6,11 +6,11 @@ from collections.abc import Collection, Sequence
 from datetime import timedelta
 from typing import Literal, NamedTuple
 
-from orca_pipeline.curation.evidence import Item, Signal
+from orca_pipeline.curation.evidence import TABLE_OF, Item, Signal
 from orca_pipeline.periods import Period, to_micros
 from orca_pipeline.tasks.episodes.moments import Outage
 from orca_pipeline.telemetry import sql
-from orca_pipeline.telemetry.schema import KNOWN_AT, TableName
+from orca_pipeline.telemetry.schema import KNOWN_AT
 from orca_pipeline.telemetry.store import Telemetry
 
 Move = Literal["rose", "fell", "steady"]
@@ -47,7 +47,6 @@ _QUERIES: dict[Signal, str] = {
                (arg_max(value, time) - arg_min(value, time)) * 60 / nullif(epoch(max(time) - min(time)), 0), max(type)
         FROM (FROM records WHERE regexp_full_match(name, {names})) JOIN stretches USING (slot) GROUP BY ALL""",
 }
-_TABLES: dict[Signal, TableName] = {"trace": "spans", "log": "logs", "metric": "metrics"}
 
 
 class Figures(NamedTuple):
@@ -151,7 +150,7 @@ def _figures(
         for slot, edge in enumerate(edges)
         if stretch.holds(edge)
     )
-    table = _TABLES[signal]
+    table = TABLE_OF[signal]
     slot = " ".join(f"WHEN known_us < {to_micros(edge)} THEN {number}" for number, edge in enumerate(edges[1:]))
     select = telemetry.select(table, Period(edges[0], edges[-1] - timedelta(microseconds=1)))
     query = (

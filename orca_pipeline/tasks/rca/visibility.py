@@ -3,12 +3,9 @@
 from datetime import datetime
 from typing import NamedTuple
 
-from orca_pipeline.curation.evidence import Evidence, Signal
+from orca_pipeline.curation.evidence import TABLE_OF, Evidence
 from orca_pipeline.periods import Period, clip
 from orca_pipeline.recording.recording import RecordingInfo
-from orca_pipeline.telemetry.schema import TableName
-
-_TABLES: dict[Signal, TableName] = {"trace": "spans", "log": "logs", "metric": "metrics"}
 
 
 class Showing(NamedTuple):
@@ -52,5 +49,5 @@ class Visibility:
             return None
         ends = (self.evidence.incident.end, *(symptom.period.end for symptom in self.evidence.symptoms))
         period = Period(shown.onset, max(ends))
-        tables = sorted({_TABLES[item.signal] for item in shown.items if item.attribution == "signal"})
+        tables = sorted({TABLE_OF[item.signal] for item in shown.items if item.attribution == "signal"})
         return Showing(period, [part for table in tables for part in clip(self._info.coverage[table], period)])
