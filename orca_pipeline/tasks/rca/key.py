@@ -14,8 +14,8 @@ from orca_pipeline.grading.scoring import Key, KeyCause
 from orca_pipeline.identity import file_name
 from orca_pipeline.tasks.environment import packaged
 from orca_pipeline.tasks.harbor import Files
-from orca_pipeline.tasks.rca.rendering import template, utc
 from orca_pipeline.tasks.rca.task import Cause, Task
+from orca_pipeline.tasks.rendering import template, utc
 
 EVIDENCE_FILE = "tests/evidence.json"
 
@@ -122,7 +122,7 @@ def _report(task: Task, shown: Mapping[str, Evidence], rubrics: Mapping[str, dic
     if not all(cause.shown_incident_ids for cause in task.causes):
         raise RunError(f"task {task.id} requires a cause that has no evidence")
     items = (item for found in shown.values() for item in found.items)
-    return template("report.md").render(
+    return template("rca", "report.md").render(
         complaint=task.complaint,
         window=task.window,
         causes=[(cause, [rubrics[step] for step in cause.shown_incident_ids]) for cause in task.causes],

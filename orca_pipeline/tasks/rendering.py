@@ -1,4 +1,4 @@
-"""The templates of an RCA task's Markdown files."""
+"""The templates of a task's Markdown files."""
 
 from datetime import UTC, datetime
 from functools import cache
@@ -18,7 +18,8 @@ def line(text: object) -> str:
 
 
 @cache
-def template(name: str) -> jinja2.Template:
+def template(folder: str, name: str) -> jinja2.Template:
+    """`folder` is that of a kind of task, such as `rca`."""
     environment = jinja2.Environment(undefined=jinja2.StrictUndefined, trim_blocks=True, keep_trailing_newline=True)
     environment.filters.update(utc=utc, line=line)
-    return environment.from_string(packaged(f"tasks/rca/templates/{name}.jinja").decode())
+    return environment.from_string(packaged(f"tasks/{folder}/templates/{name}.jinja").decode())
