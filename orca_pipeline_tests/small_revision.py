@@ -11,8 +11,9 @@ from orca_pipeline.publishing.revision import Part, write_revision
 from orca_pipeline.recording.events import Incident
 from orca_pipeline.recording.recording import Recording
 from orca_pipeline.recording.system import System
-from orca_pipeline.tasks.rca.task import Cause, Rejection, Task
+from orca_pipeline.tasks.rca.task import Cause, Task
 from orca_pipeline.tasks.rca.writer import write_tasks
+from orca_pipeline.tasks.rejection import Rejection
 from orca_pipeline.telemetry.schema import SCHEMAS
 
 

@@ -23,8 +23,9 @@ from orca_pipeline.stages.audit import audit, failed_gates, read_audit
 from orca_pipeline.stages.cache import Step
 from orca_pipeline.stages.pipeline import Pipeline
 from orca_pipeline.tasks.episodes.episode import Skipped
-from orca_pipeline.tasks.rca.task import DIFFICULTIES, Rejection
+from orca_pipeline.tasks.rca.task import DIFFICULTIES
 from orca_pipeline.tasks.rca.writer import INDEX_FILE, TaskIndex
+from orca_pipeline.tasks.rejection import Rejection
 from orca_pipeline.tasks.triage.writer import TriageIndex
 
 GROUP = "revision"

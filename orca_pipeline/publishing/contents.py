@@ -17,8 +17,10 @@ from orca_pipeline.tasks import environment, harbor
 from orca_pipeline.tasks.episodes.episode import EPISODES_FOLDER, Episode
 from orca_pipeline.tasks.layout import TELEMETRY_FOLDER
 from orca_pipeline.tasks.rca.key import to_json
-from orca_pipeline.tasks.rca.task import DIFFICULTIES, Rejection, Split, Task
+from orca_pipeline.tasks.rca.task import DIFFICULTIES, Task
 from orca_pipeline.tasks.rca.writer import HIDDEN, package_name
+from orca_pipeline.tasks.rejection import Rejection
+from orca_pipeline.tasks.splits import Split
 from orca_pipeline.tasks.triage.writer import INDEX_FILE, TRIAGE_DATASETS, TriageIndex, WrittenTriageTask
 from orca_pipeline.telemetry.store import Telemetry
 

@@ -8,7 +8,7 @@ from orca_pipeline.publishing.diff_causes import Reason, Side, Tracer
 from orca_pipeline.publishing.manifest import TaskRecord
 from orca_pipeline.publishing.revision import Revision
 from orca_pipeline.tasks import harbor
-from orca_pipeline.tasks.rca.task import Split
+from orca_pipeline.tasks.splits import Split
 
 Change = Literal["added", "removed", "changed"]
 

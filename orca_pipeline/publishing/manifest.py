@@ -8,8 +8,9 @@ from orca_pipeline.documents import FORMAT_VERSION, Model, Stored
 from orca_pipeline.identity import digest
 from orca_pipeline.periods import Period
 from orca_pipeline.recording.recording import Source
-from orca_pipeline.tasks.rca.task import Difficulty, Split, Task
+from orca_pipeline.tasks.rca.task import Difficulty, Task
 from orca_pipeline.tasks.rca.writer import WrittenTask
+from orca_pipeline.tasks.splits import Split
 from orca_pipeline.telemetry.schema import TableName
 
 MANIFEST_FILE = "manifest.json"

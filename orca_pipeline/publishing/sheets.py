@@ -7,8 +7,8 @@ from pathlib import Path
 from orca_pipeline.errors import InputError
 from orca_pipeline.publishing.manifest import TaskRecord
 from orca_pipeline.sheets import to_csv, unescaped
-from orca_pipeline.tasks.rca.task import Rejection
 from orca_pipeline.tasks.rca.writer import package_name
+from orca_pipeline.tasks.rejection import Rejection
 from orca_pipeline.tasks.rendering import utc
 
 REJECTED_FILE = "rejected.csv"

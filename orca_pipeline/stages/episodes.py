@@ -11,9 +11,9 @@ from orca_pipeline.stages.pipeline import Pipeline
 from orca_pipeline.stages.recordings import open_recording, open_telemetry, recorded
 from orca_pipeline.tasks.environment import data_id
 from orca_pipeline.tasks.episodes.episode import Episodes
-from orca_pipeline.tasks.rca.splits import split_periods
+from orca_pipeline.tasks.splits import split_periods
 
-RL_EPISODES = Stage("rl_episodes", __name__, ("tasks.episodes.generate", "tasks.environment", "tasks.rca.splits"))
+RL_EPISODES = Stage("rl_episodes", __name__, ("tasks.episodes.generate", "tasks.environment", "tasks.splits"))
 
 
 def rl_episodes(pipeline: Pipeline, name: str) -> Step:

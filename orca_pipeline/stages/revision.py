@@ -15,10 +15,10 @@ from orca_pipeline.stages.flags import RESULT_FILE, cases_in
 from orca_pipeline.stages.gates import grade_stock_answers
 from orca_pipeline.stages.pipeline import Pipeline
 from orca_pipeline.stages.recordings import open_recording, open_telemetry, recorded
-from orca_pipeline.tasks.rca.splits import split_periods
-from orca_pipeline.tasks.rca.task import Rejection
+from orca_pipeline.tasks.rejection import Rejection
+from orca_pipeline.tasks.splits import split_periods
 
-DATASET_REVISION = Stage("dataset_revision", __name__, ("publishing.revision", "tasks.rca.splits", "stages.gates"))
+DATASET_REVISION = Stage("dataset_revision", __name__, ("publishing.revision", "tasks.splits", "stages.gates"))
 
 _OUTPUTS = (tasks.harbor_tasks, triage.triage_tasks, episodes.rl_episodes)
 BY_RECORDING = (recordings.telemetry, recordings.signals, tasks.task_specs, tasks.answers, *_OUTPUTS)

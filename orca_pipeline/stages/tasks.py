@@ -17,15 +17,15 @@ from orca_pipeline.tasks.rca.matrix import load_matrix
 from orca_pipeline.tasks.rca.model_answers import decide_answers_by_model
 from orca_pipeline.tasks.rca.questions import Questions
 from orca_pipeline.tasks.rca.specs import Specs, plan_specs
-from orca_pipeline.tasks.rca.splits import split_periods
 from orca_pipeline.tasks.rca.writer import write_tasks
 from orca_pipeline.tasks.source import without_flag_state
+from orca_pipeline.tasks.splits import split_periods
 
 TASK_SPECS = Stage("task_specs", __name__, ("tasks.rca.specs", "curation.search"))
 ANSWERS = Stage("answers", __name__, ("tasks.rca.answers",))
 # Some modules are copied into tasks and not imported.
 _SHIPPED = ("grading", "tasks.grafana", "tasks.sql_command", "telemetry.cut")
-HARBOR_TASKS = Stage("harbor_tasks", __name__, ("tasks.rca.writer", "tasks.rca.splits", *_SHIPPED))
+HARBOR_TASKS = Stage("harbor_tasks", __name__, ("tasks.rca.writer", "tasks.splits", *_SHIPPED))
 
 
 @looked_up_once

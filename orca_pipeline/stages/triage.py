@@ -11,11 +11,11 @@ from orca_pipeline.stages.cache import Result, Stage, Step
 from orca_pipeline.stages.flags import RESULT_FILE
 from orca_pipeline.stages.pipeline import Pipeline
 from orca_pipeline.stages.recordings import open_recording, open_telemetry, recorded
-from orca_pipeline.tasks.rca.splits import split_periods
-from orca_pipeline.tasks.rca.task import Rejection
+from orca_pipeline.tasks.rejection import Rejection
+from orca_pipeline.tasks.splits import split_periods
 from orca_pipeline.tasks.triage.writer import write_triage_tasks
 
-TRIAGE_TASKS = Stage("triage_tasks", __name__, ("tasks.triage", "tasks.rca.splits"))
+TRIAGE_TASKS = Stage("triage_tasks", __name__, ("tasks.triage", "tasks.splits"))
 
 
 class TriageSummary(Stored):

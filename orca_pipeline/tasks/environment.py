@@ -13,7 +13,7 @@ from orca_pipeline.periods import Instant, Period
 from orca_pipeline.tasks.grafana.files import grafana_files
 from orca_pipeline.tasks.harbor import Environment, Files, Healthcheck
 from orca_pipeline.tasks.layout import SOURCE_FOLDER, SOURCE_MOUNT, VIEW_FILE, EnvironmentName, Variant
-from orca_pipeline.tasks.rca.task import Split
+from orca_pipeline.tasks.splits import Split
 
 _COPY_VIEW = b"COPY --from=cut /view /app/telemetry\n"
 _LAST_USER = b"USER agent\n"

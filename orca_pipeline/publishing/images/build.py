@@ -12,7 +12,7 @@ from orca_pipeline.publishing.images.tar import tar_stream
 from orca_pipeline.publishing.manifest import SplitData
 from orca_pipeline.publishing.revision import Revision
 from orca_pipeline.tasks.layout import SOURCE_FOLDER
-from orca_pipeline.tasks.rca.task import Split
+from orca_pipeline.tasks.splits import Split
 from orca_pipeline.telemetry.schema import TABLES
 from orca_pipeline.telemetry.store import Telemetry
 

@@ -15,7 +15,7 @@ from orca_pipeline.publishing.openrca.tasks import write_tasks
 from orca_pipeline.publishing.openrca.telemetry import write_telemetry
 from orca_pipeline.publishing.revision import Revision
 from orca_pipeline.recording.recording import Source
-from orca_pipeline.tasks.rca.task import Split
+from orca_pipeline.tasks.splits import Split
 from orca_pipeline.telemetry.schema import TABLES
 from orca_pipeline.telemetry.store import Telemetry
 

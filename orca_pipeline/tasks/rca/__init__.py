@@ -1,1 +1,1 @@
-"""Root cause analysis tasks: questions, the task matrix, specs, answers and splits."""
+"""Root cause analysis tasks: questions, the task matrix, specs and answers."""

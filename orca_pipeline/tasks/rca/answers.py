@@ -13,9 +13,10 @@ from orca_pipeline.recording.events import Incident
 from orca_pipeline.recording.recording import Recording
 from orca_pipeline.tasks.ramps import Ramp, group_ramps
 from orca_pipeline.tasks.rca.specs import Specs
-from orca_pipeline.tasks.rca.task import Cause, Decision, Rejection, Spec, Task, Topic
+from orca_pipeline.tasks.rca.task import Cause, Decision, Spec, Task, Topic
 from orca_pipeline.tasks.rca.topics import find_sightings
 from orca_pipeline.tasks.rca.visibility import Showing, Visibility
+from orca_pipeline.tasks.rejection import Rejection
 
 STAGE = "answers"
 # Users cannot tell these apart.

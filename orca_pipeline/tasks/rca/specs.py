@@ -26,9 +26,10 @@ from orca_pipeline.tasks.rca.controls import (
 )
 from orca_pipeline.tasks.rca.matrix import Matrix, Minutes, Slot, name_slot
 from orca_pipeline.tasks.rca.questions import Question, Questions
-from orca_pipeline.tasks.rca.task import DIFFICULTIES, Rejection, Spec
+from orca_pipeline.tasks.rca.task import DIFFICULTIES, Spec
 from orca_pipeline.tasks.rca.timing import Timer, Timing, Unfit
 from orca_pipeline.tasks.rca.visibility import Visibility
+from orca_pipeline.tasks.rejection import Rejection
 
 STAGE = "task_specs"
 _MEASUREMENTS_PER_TWIN = 4

@@ -1,4 +1,4 @@
-"""A planned RCA task: what the agent is told, what it may see, and the answer. Also what was dropped, and why."""
+"""A planned RCA task: what the agent is told, what it may see, and the answer."""
 
 from datetime import timedelta
 from typing import Literal
@@ -8,8 +8,8 @@ from orca_pipeline.documents import Model
 from orca_pipeline.periods import Instant, Period
 from orca_pipeline.recording.events import Kind
 from orca_pipeline.recording.recording import Source
+from orca_pipeline.tasks.splits import Split
 
-Split = Literal["public", "private"]
 Difficulty = Literal["easy", "medium", "hard"]
 Granularity = Literal["easy", "hard", "universal"]
 Style = Literal["exact", "exact_range", "broad_range_time_of_day", "broad_range_day"]
@@ -149,13 +149,3 @@ class Task(Spec):
     tolerated: tuple[Cause, ...] = ()
     """Real faults in view that are neither required nor punished."""
     provenance: tuple[Decision, ...] = ()
-
-
-class Rejection(Model):
-    """A row of `rejected.csv`."""
-
-    recording: str
-    subject: str
-    """An incident's id, or the id that a task would have had."""
-    stage: str
-    reason: str

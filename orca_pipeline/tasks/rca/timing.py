@@ -11,8 +11,8 @@ from orca_pipeline.periods import Period, subtract
 from orca_pipeline.recording.recording import Recording
 from orca_pipeline.tasks.rca.clock import MINUTE, floor_minute, part_of_day, say_day, say_moment, say_range, whole_day
 from orca_pipeline.tasks.rca.matrix import Matrix, Minutes, Slot
-from orca_pipeline.tasks.rca.splits import split_periods
-from orca_pipeline.tasks.rca.task import Split, Style
+from orca_pipeline.tasks.rca.task import Style
+from orca_pipeline.tasks.splits import Split, split_periods
 
 # A recording with less telemetry than this is short: a matrix that may be fitted shrinks in proportion.
 _FULL_SIZE = timedelta(hours=12)

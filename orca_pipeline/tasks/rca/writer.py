@@ -19,8 +19,9 @@ from orca_pipeline.tasks.harbor import DEFAULT_ORG, Files
 from orca_pipeline.tasks.layout import EnvironmentName, Variant
 from orca_pipeline.tasks.rca import key, verifier
 from orca_pipeline.tasks.rca.instruction import render_instruction
-from orca_pipeline.tasks.rca.task import Split, Task
+from orca_pipeline.tasks.rca.task import Task
 from orca_pipeline.tasks.rendering import utc
+from orca_pipeline.tasks.splits import Split
 
 INDEX_FILE = "index.json"
 HIDDEN = "hidden"

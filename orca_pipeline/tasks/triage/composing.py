@@ -8,7 +8,7 @@ from orca_pipeline.identity import digest, random_for, seed_for
 from orca_pipeline.periods import Period
 from orca_pipeline.recording.changes import Change
 from orca_pipeline.recording.recording import Source
-from orca_pipeline.tasks.rca.task import Split
+from orca_pipeline.tasks.splits import Split
 from orca_pipeline.tasks.triage.labelling import Batch, Firing, Label, Root, Timeline
 from orca_pipeline.tasks.triage.patterns import LogPatterns
 from orca_pipeline.tasks.triage.scenario import (

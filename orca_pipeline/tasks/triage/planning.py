@@ -9,7 +9,8 @@ from orca_pipeline.identity import seed_for
 from orca_pipeline.periods import Period
 from orca_pipeline.recording.recording import Recording
 from orca_pipeline.recording.secrets import secret_names, telling_ids
-from orca_pipeline.tasks.rca.task import Rejection, Split
+from orca_pipeline.tasks.rejection import Rejection
+from orca_pipeline.tasks.splits import Split
 from orca_pipeline.tasks.triage.causes import Cause, find_causes
 from orca_pipeline.tasks.triage.composing import Composer, Draft
 from orca_pipeline.tasks.triage.firing import evaluate_rules

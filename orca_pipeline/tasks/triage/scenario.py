@@ -12,7 +12,8 @@ from orca_pipeline.documents import Model, Stored
 from orca_pipeline.periods import Instant, Period
 from orca_pipeline.recording.alerts import PRODUCTION, Severity
 from orca_pipeline.recording.recording import Source
-from orca_pipeline.tasks.rca.task import Rejection, Split
+from orca_pipeline.tasks.rejection import Rejection
+from orca_pipeline.tasks.splits import Split
 
 Verdict = Literal["page", "suppress"]
 Tier = Literal["easy", "medium", "hard"]

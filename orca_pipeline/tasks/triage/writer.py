@@ -16,8 +16,8 @@ from orca_pipeline.tasks import harbor
 from orca_pipeline.tasks.environment import packaged, verifier_files
 from orca_pipeline.tasks.harbor import DEFAULT_ORG, Files
 from orca_pipeline.tasks.layout import TRIAGE_DATA, TRIAGE_KEY, TRIAGE_MOUNT
-from orca_pipeline.tasks.rca.task import Split
 from orca_pipeline.tasks.rendering import line
+from orca_pipeline.tasks.splits import Split
 from orca_pipeline.tasks.triage.instruction import render_instruction
 from orca_pipeline.tasks.triage.scenario import MetricRow, Scenario, Tier
 

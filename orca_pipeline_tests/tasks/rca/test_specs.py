@@ -8,7 +8,7 @@ from orca_pipeline.periods import Period
 from orca_pipeline.recording.system import System
 from orca_pipeline.tasks.rca.answers import Answers, Verdict
 from orca_pipeline.tasks.rca.matrix import Matrix, load_matrix
-from orca_pipeline.tasks.rca.splits import split_periods
+from orca_pipeline.tasks.splits import split_periods
 from orca_pipeline_tests.tasks.rca.planning import MINUTE, at, evidence_of, incident, plan, recording_of, scheduled
 
 EXACT = Matrix.model_validate(

@@ -1,12 +1,13 @@
 """Which time of a recording is public, and which private."""
 
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime, time, timedelta
+from typing import Literal
 from zoneinfo import ZoneInfo
 
 from orca_pipeline.periods import Period
 from orca_pipeline.recording.recording import Recording
-from orca_pipeline.tasks.rca.clock import local_time
-from orca_pipeline.tasks.rca.task import Split
+
+Split = Literal["public", "private"]
 
 PRIVATE_SHARE = 0.3
 _SHORTEST_TO_SPLIT = timedelta(hours=47)  # Two days, one of which may lose an hour to daylight saving.
@@ -29,7 +30,7 @@ def _find_cut(recording: Recording) -> datetime | None:
     whole, zone = recording.info.period, ZoneInfo(recording.info.time_zone)
     ideal = whole.end - whole.length * PRIVATE_SHARE
     day = ideal.astimezone(zone).date()
-    midnights = (local_time(day + timedelta(days=days), 0, zone) for days in (0, 1))
+    midnights = (datetime.combine(day + timedelta(days=days), time(0), zone) for days in (0, 1))
     midnight = min(midnights, key=lambda moment: abs(moment - ideal))
     # Telemetry is stored by the UTC hour, so no file holds both splits.
     hour = midnight.astimezone(UTC).replace(minute=0)
