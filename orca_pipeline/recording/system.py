@@ -39,7 +39,7 @@ class System(Stored):
 
 def load_system(name_or_path: str | Path) -> System:
     """A packaged description by its name, a file, or a folder of YAML files whose keys add up to one."""
-    path = _PACKAGED / OTEL_DEMO if name_or_path == OTEL_DEMO else Path(name_or_path)
+    path = _PACKAGED / OTEL_DEMO if str(name_or_path) == OTEL_DEMO else Path(name_or_path)
     sections: dict[str, object] = {}
     for file in sorted(path.glob("*.yaml")) if path.is_dir() else [path]:
         document = read_document(file)
