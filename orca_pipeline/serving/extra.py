@@ -17,7 +17,9 @@ _NO_REPORTING = {
 def require_openenv() -> None:
     """Raises RunError if the extra is missing, and switches off the reporting of the libraries that it loads."""
     if find_spec("openenv") is None:
-        raise RunError("this command needs the `openenv` extra; in the checkout, run: pip install '.[openenv]'")
+        raise RunError(
+            "this command needs the extra orca-pipeline[openenv]; in a checkout, run: pip install -e '.[openenv]'"
+        )
     os.environ.update(_NO_REPORTING)
 
 

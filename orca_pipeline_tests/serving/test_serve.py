@@ -32,7 +32,7 @@ def test_a_busy_port_is_named(program, revision):
 def test_a_missing_extra_is_named(program, revision, monkeypatch):
     monkeypatch.setitem(sys.modules, "openenv", None)
     outcome = program.run("serve", revision.path, "--port", 0)
-    assert (outcome.code, "pip install '.[openenv]'" in outcome.err) == (1, True)
+    assert (outcome.code, "pip install -e '.[openenv]'" in outcome.err) == (1, True)
 
 
 @pytest.mark.parametrize(
