@@ -15,6 +15,7 @@ from orca_pipeline.llm.client import ModelError, Usage
 from orca_pipeline.resources.pipeline import PipelineResource
 from orca_pipeline.resources.pools import MODEL_PROVIDER, pool_slot
 from orca_pipeline.stages.cache import Result, Stage, Step
+from orca_pipeline.stages.handover import without_workers_folder
 from orca_pipeline.stages.models import MODEL_INPUT, ModelSession
 from orca_pipeline.stages.pipeline import Pipeline, Progress
 
@@ -158,7 +159,7 @@ def as_failure(error: InputError | RunError, model_calls: int = 0) -> dg.Failure
     """The UI heads a failed step with this text, and a retry could not help."""
     kind = next(name for name, kind in FAILURE_KINDS.items() if isinstance(error, kind))
     metadata: Metadata = {"kind": kind, "model calls": model_calls} if model_calls else {"kind": kind}
-    return dg.Failure(str(error), metadata, allow_retries=False)
+    return dg.Failure(without_workers_folder(str(error)), metadata, allow_retries=False)
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """What the machine that launches a run leaves in the bucket for its workers: the settings, and the files they name."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -68,6 +69,11 @@ def handed_over(data: DataFolder, run_id: str, settings: Settings, source: Sourc
         yield
     finally:
         data.bucket.delete(_key(run_id))
+
+
+def without_workers_folder(message: str) -> str:
+    """An error about a worker's copy of a file should name it as its owner knows it."""
+    return re.sub(r"^/.*?/inputs/[0-9a-f]{32}/", "", message)
 
 
 def _members(path: Path, is_source_code: bool) -> dict[str, Path | None]:
