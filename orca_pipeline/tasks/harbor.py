@@ -121,8 +121,12 @@ def write_files(files: Files, folder: Path) -> None:
         (folder / parent).mkdir(parents=True, exist_ok=True)
     for name, content in files.items():
         mode = 0o777 if content.startswith(b"#!") else 0o666
-        with os.fdopen(os.open(f"{folder}/{name}", os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode), "wb") as file:
-            file.write(content)
+        file = os.open(f"{folder}/{name}", os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode)
+        try:
+            while content:
+                content = content[os.write(file, content) :]
+        finally:
+            os.close(file)
 
 
 def read_files(folder: Path) -> Files:

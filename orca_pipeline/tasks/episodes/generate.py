@@ -1,6 +1,7 @@
 """Makes a recording's episodes from its evidence and its scrubbed telemetry."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cached_property
@@ -23,6 +24,7 @@ from orca_pipeline.telemetry.schema import TABLES
 from orca_pipeline.telemetry.store import Telemetry
 
 _BASELINES_MAPPED = 2
+_OUTAGES_AT_ONCE = 2
 _MOST_METRICS_OF_A_FAULT = 2
 _LOOK_BACK_BEFORE_BASELINE = timedelta(minutes=30)
 
@@ -100,8 +102,15 @@ class _Maker:
         service_map = read_service_map(
             connection, telemetry, longest[:_BASELINES_MAPPED], self.recording.system.clients
         )
-        for outage in outages:
-            measured = measure(connection, telemetry, outage, metrics)
+
+        def measure_apart(outage: Outage) -> list[list[Reading]]:
+            with connection.cursor() as cursor:
+                cursor.execute("SET TimeZone = 'UTC'")
+                return measure(cursor, telemetry, outage, metrics)
+
+        with ThreadPoolExecutor(_OUTAGES_AT_ONCE) as pool:
+            measurements = list(pool.map(measure_apart, outages))
+        for outage, measured in zip(outages, measurements, strict=True):
             services = {reading.service for readings in measured for reading in readings}
             flags = secret_names(self.recording.system, self.recording.incidents, services)
             for moment, readings in zip(outage.moments, measured, strict=True):
