@@ -18,7 +18,7 @@ from orca_pipeline.telemetry import sql
 from orca_pipeline.telemetry.schema import KNOWN_AT, SCHEMAS, TABLES, TableName
 
 HOUR = timedelta(hours=1)
-_MOST_ROWS_WAITING = 1_200_000
+_MOST_ROWS_WAITING = 700_000
 _HOUR_FORMAT = "%Y-%m-%dT%H"
 
 _Part = TypeVar("_Part")
