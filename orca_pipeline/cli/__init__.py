@@ -3,6 +3,7 @@
 import gc
 import importlib
 import json
+import os
 import pkgutil
 import sys
 from collections.abc import Sequence
@@ -42,6 +43,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     """Exits with 0 when done, 1 when a check or a run failed, and 2 for bad input."""
     # Importing Dagster makes a million lasting objects, which the usual threshold would scan again and again.
     gc.set_threshold(50_000)
+    # The matrices here are small, and idle BLAS threads spin on the core that DuckDB needs.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     shared = Shared()
     try:
         app(args=arguments, prog_name=PROGRAM, obj=shared)

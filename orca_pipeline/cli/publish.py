@@ -57,7 +57,7 @@ def publish(
             from orca_pipeline.resources.instance import open_instance
 
             with open_instance(data) as instance:
-                summary = run_publish(build_definitions(data.root, progress=progress), instance, publishing)
+                summary = run_publish(build_definitions(data, progress=progress), instance, publishing)
     document = summary.model_dump(mode="json") | {"path": summary.path and shown(summary.path)}
     shared.say(document, _closing_words(summary, settings.publish.harbor))
 

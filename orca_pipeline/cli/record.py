@@ -89,7 +89,7 @@ def _materialize(data: "DataFolder", name: str, request: "LiveRequest", settings
         with terminal_progress() as progress, open_instance(data) as instance:
             progress.working(f"recording {name}")
             instance.add_dynamic_partitions(str(RECORDING.name), [name])
-            job = build_definitions(data.root, progress=progress).resolve_job_def(RECORD_LIVE)
+            job = build_definitions(data, progress=progress).resolve_job_def(RECORD_LIVE)
             result = run_here(job, instance, name, live_run_config(request, settings))
             for check in result.get_asset_check_evaluations():
                 if not check.passed:

@@ -53,7 +53,7 @@ class _AgentConfig(BaseModel):
     name: str | None = None
     import_path: str | None = None
     model_name: str | None = None
-    options: _AgentOptions = Field(default=_AgentOptions(), alias="kwargs")
+    options: _AgentOptions = Field(default=_AgentOptions(), validation_alias="kwargs")
 
 
 class _TaskConfig(BaseModel):

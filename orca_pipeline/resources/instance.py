@@ -89,7 +89,9 @@ def storage_trouble(error: BaseException | None) -> str | None:
     while error and not isinstance(error, sqlite3.DatabaseError):
         seen.append(error)
         error = next((each for each in (error.__cause__, error.__context__) if each and each not in seen), None)
-    return error and (
+    if error is None:
+        return None
+    return (
         f"Dagster's run history in {os.environ.get('DAGSTER_HOME')} cannot be used ({error}). Make room if the disk is "
         "full. If it is damaged, delete that folder: it holds no result, and the next build fills it again."
     )
