@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, Self
 
-from pydantic import BaseModel, Field, NonNegativeInt
+from pydantic import AliasPath, BaseModel, Field, NonNegativeInt
 
 from orca_pipeline.documents import read_document, validate
 from orca_pipeline.errors import InputError
@@ -53,7 +53,7 @@ class _AgentConfig(BaseModel):
     name: str | None = None
     import_path: str | None = None
     model_name: str | None = None
-    options: _AgentOptions = Field(default=_AgentOptions(), validation_alias="kwargs")
+    options: _AgentOptions = Field(default=_AgentOptions(), validation_alias=AliasPath("kwargs"))
 
 
 class _TaskConfig(BaseModel):

@@ -68,6 +68,7 @@ class QueuedStep:
         self._app, self._client, self._timeout_s, self._arguments = app, client, timeout_s, arguments
         self._tell, self._is_stopped = tell, is_stopped
         self._attempts = 0
+        self._result: Any = None
         self._is_revoked = self._has_told_of_wait = False
         self._send()
 
