@@ -93,7 +93,7 @@ class _ClusterExecutor(CeleryExecutor):
 
         with connect(self._cluster) as client, handed_over(self._data, run.run_id, pipeline.settings, source):
             try:
-                yield from core_celery_execution_loop(plan_context, execution_plan, submit)  # type: ignore[no-untyped-call]
+                yield from core_celery_execution_loop(plan_context, execution_plan, submit)
             except (RedisError, OperationalError) as error:
                 raise RunError(f"lost {self._cluster.redis}: {error}") from error
             finally:
