@@ -54,7 +54,8 @@ def copy_table(
         waiting.append(_read_sorted(file, table, names, stretches, keep))
         rows += len(waiting[-1])
         if file == files[-1] or sum(map(len, waiting)) >= _ROWS_AT_ONCE:
-            connection.from_arrow(pa.concat_tables(waiting)).insert_into(table)
+            # A file that a cut has rewritten differs in which columns may hold a null.
+            connection.from_arrow(pa.concat_tables(waiting, promote_options="default")).insert_into(table)
             waiting.clear()
     return rows
 
