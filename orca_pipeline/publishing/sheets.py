@@ -12,6 +12,7 @@ from orca_pipeline.tasks.rejection import Rejection
 from orca_pipeline.tasks.rendering import utc
 
 REJECTED_FILE = "rejected.csv"
+_OTHER_KINDS = ("triage", "episodes")
 TASK_COLUMNS = (
     "task_id", "package_name", "qid", "granularity", "section", "phrasing", "ttd_minutes", "offset_minutes",
     "range_window", "broad_category", "reported_period_start", "reported_period_end", "reported_correctly_specified",
@@ -31,12 +32,14 @@ def rejected_sheet(rejections: Iterable[Rejection]) -> bytes:
 
 
 def read_rejections(revision: Path, recording: str) -> list[tuple[str, str]]:
-    """The subject and reason of each of that recording's rows in a revision's `rejected.csv`."""
+    """The subject and reason of each of that recording's rows on RCA tasks in a revision's `rejected.csv`."""
     file = revision / REJECTED_FILE
     try:
         with file.open(newline="", encoding="utf-8-sig") as text:
             rows = [row for row in csv.DictReader(text, restval="") if unescaped(row["recording"]) == recording]
-        return [(unescaped(row["subject"]), unescaped(row["reason"])) for row in rows]
+        return [
+            (unescaped(row["subject"]), unescaped(row["reason"])) for row in rows if row["stage"] not in _OTHER_KINDS
+        ]
     except OSError as error:
         raise InputError(error.strerror or str(error), file=file) from error
     except (KeyError, UnicodeDecodeError, csv.Error) as error:

@@ -17,6 +17,7 @@ _LOADER_MODULES = (
     "errors",
     "periods",
     *(f"recording/live/{name}" for name in ("blocks", "clients", "config", "document_shapes", "documents", "loading")),
+    "recording/live/snapshot_blocks",
     "tasks/grafana/load",
     *(f"telemetry/{name}" for name in ("prometheus_labels", "schema", "sql", "store")),
     *(f"telemetry/readers/{name}" for name in ("intake", "prometheus", "vocabulary")),
