@@ -15,6 +15,7 @@ _LOADER_MODULES = (
     "__init__",
     "documents",
     "errors",
+    "identity",
     "periods",
     *(f"recording/live/{name}" for name in ("blocks", "clients", "config", "document_shapes", "documents", "loading")),
     "recording/live/snapshot_blocks",
