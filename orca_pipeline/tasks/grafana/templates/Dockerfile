@@ -4,7 +4,8 @@ FROM prom/prometheus:v2.42.0 AS stock-prometheus
 
 FROM python:3.12-slim-bookworm AS runtime
 RUN pip install --no-cache-dir duckdb==2.0.1 numpy==2.4.6 opensearch-py==3.2.0 orjson==3.13.0 \
-    prometheus-api-client==0.7.2 pyarrow==27.0.0 pydantic==2.14.4 pyyaml==6.0.5 requests==2.34.2 urllib3==2.8.1
+    prometheus-api-client==0.7.2 pyarrow==27.0.0 pydantic==2.14.4 pydantic-core==2.50.5 \
+    pyyaml==6.0.5 requests==2.34.2 urllib3==2.8.1
 COPY --from=stock-prometheus /bin/promtool /usr/local/bin/promtool
 ADD loader.tar.bz2 /opt/loader/
 ENV PYTHONPATH=/opt/loader
