@@ -70,19 +70,10 @@ def _utc(text: str) -> datetime:
 
 
 @dataclass(frozen=True, eq=False)
-class TaskFolder:
-    """A property raises where its file is missing or damaged; `each` turns that into the task's failure."""
+class TaskFiles:
+    """A task of any kind. A property raises where its file is missing or damaged, which then is the task's failure."""
 
-    revision: Path
-    dataset: str
-    name: str
-    recording: str
-    """The folder in `recordings/`, or '' for a task that `tasks.jsonl` does not list."""
     files: harbor.Files
-
-    @property
-    def path(self) -> str:
-        return f"{self.dataset}/tasks/{self.name}"
 
     def read(self, name: str) -> bytes:
         if name not in self.files:
@@ -92,6 +83,21 @@ class TaskFolder:
     @cached_property
     def config(self) -> dict[str, Any]:
         return tomllib.loads(self.read("task.toml").decode())
+
+
+@dataclass(frozen=True, eq=False)
+class TaskFolder(TaskFiles):
+    """An RCA task."""
+
+    revision: Path
+    dataset: str
+    name: str
+    recording: str
+    """The folder in `recordings/`, or '' for a task that `tasks.jsonl` does not list."""
+
+    @property
+    def path(self) -> str:
+        return f"{self.dataset}/tasks/{self.name}"
 
     @cached_property
     def prompt(self) -> Prompt:
@@ -147,7 +153,7 @@ def read_contents(revision: Revision) -> Contents:
     for dataset in DATASETS:
         for folder in sorted((revision.path / dataset / "tasks").glob("*/")):
             files = {name: shared.setdefault(text, text) for name, text in harbor.read_files(folder).items()}
-            tasks.append(TaskFolder(revision.path, dataset, folder.name, recording_of.get(folder.name, ""), files))
+            tasks.append(TaskFolder(files, revision.path, dataset, folder.name, recording_of.get(folder.name, "")))
     recordings = {folder.name: Recording(folder) for folder in sorted(revision.path.glob("recordings/*/"))}
     if tasks and not recordings:
         raise InputError("the revision is damaged: it describes no recording", file=revision.path / "recordings")

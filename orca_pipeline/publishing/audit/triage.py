@@ -21,7 +21,7 @@ from orca_pipeline.grading.findings import BadAnswerError
 from orca_pipeline.grading.triage import ANSWER_FILE, PAGE, SUPPRESS, TriageKey, read_paged, score
 from orca_pipeline.identity import file_name
 from orca_pipeline.periods import Instant, Period
-from orca_pipeline.publishing.audit.folders import DAMAGE, describe_damage
+from orca_pipeline.publishing.audit.folders import DAMAGE, TaskFiles, describe_damage
 from orca_pipeline.publishing.audit.report import CheckName, CheckResult
 from orca_pipeline.publishing.revision import Revision
 from orca_pipeline.recording.recording import Recording
@@ -47,21 +47,9 @@ _INSTANT: TypeAdapter[datetime] = TypeAdapter(Instant)
 
 
 @dataclass(frozen=True, eq=False)
-class _Task:
-    """A property raises where its file is missing or damaged, which then is the task's failure."""
-
+class _Task(TaskFiles):
     folder: Path
     split: str
-    files: harbor.Files
-
-    def read(self, name: str) -> bytes:
-        if name not in self.files:
-            raise ValueError(f"{name} is missing")
-        return self.files[name]
-
-    @cached_property
-    def config(self) -> dict[str, Any]:
-        return tomllib.loads(self.read("task.toml").decode())
 
     @cached_property
     def truth(self) -> dict[str, Any]:
@@ -102,7 +90,7 @@ def check_triage(revision: Revision) -> list[CheckResult]:
     }
     failures: dict[CheckName, list[tuple[str, str]]] = {name: [] for name in examinations}
     for folder, split in found:
-        task, path = _Task(folder, split, harbor.read_files(folder)), folder.relative_to(revision.path).as_posix()
+        task, path = _Task(harbor.read_files(folder), folder, split), folder.relative_to(revision.path).as_posix()
         for name, examine in examinations.items():
             try:
                 failures[name].extend((path, reason) for reason in examine(task))
@@ -139,7 +127,7 @@ class _Examiner:
         }
         for folder, split in folders:
             if split == "private":
-                task = _Task(folder, split, harbor.read_files(folder))
+                task = _Task(harbor.read_files(folder), folder, split)
                 with suppress(*DAMAGE):  # It fails when its turn comes.
                     self._private_time.setdefault(task.recording, set()).add(task.period)
                     self._private_events |= {(task.recording, event) for event in task.events}
