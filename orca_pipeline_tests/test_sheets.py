@@ -30,8 +30,9 @@ def test_a_number_is_never_taken_for_text():
 
 
 def test_a_rejection_is_found_under_an_id_that_was_escaped(tmp_path):
-    rows = [("demo", "@night", "- no evidence"), ("other", "day", "too short")]
-    (tmp_path / REJECTED_FILE).write_text(to_csv(("recording", "subject", "reason"), rows), newline="")
+    rows = [("demo", "@night", "rubrics", "- no evidence"), ("other", "day", "task_specs", "too short")]
+    rows += [("demo", "@night", stage, "not an RCA task's reason") for stage in ("triage", "episodes")]
+    (tmp_path / REJECTED_FILE).write_text(to_csv(("recording", "subject", "stage", "reason"), rows), newline="")
     assert read_rejections(tmp_path, "demo") == [("@night", "- no evidence")]
     (tmp_path / REJECTED_FILE).write_text("a;b\n1;2\n")
     with pytest.raises(InputError, match="damaged"):
