@@ -43,9 +43,8 @@ def _read_batches(telemetry: Telemetry) -> Iterator[Batch]:
         for hours in groups:
             tables: dict[TableName, pa.Table] = {}
             for table in ("spans", "logs"):
-                files = [sql.literal(file) for file in telemetry.files(table) if hour_of(file) in hours]
-                stored = f"read_parquet([{', '.join(files)}], hive_partitioning = false)"
-                source = stored if files else f"(SELECT * FROM {table} LIMIT 0)"
+                files = [file for file in telemetry.files(table) if hour_of(file) in hours]
+                source = sql.parquet_files(files) if files else f"(SELECT * FROM {table} LIMIT 0)"
                 fresh = connection.sql(f"SELECT {queries[table]} FROM {source}").to_arrow_table()
                 tables[table] = pa.concat_tables([held[table], fresh]) if held else fresh
             if hours is not groups[-1]:

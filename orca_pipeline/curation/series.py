@@ -77,7 +77,7 @@ def _read_samples(connection: sql.Connection, telemetry: Telemetry, keys: np.nda
                 SELECT quantile_disc(pause, 0.5) AS spacing, min(moment) AS first FROM (
                     SELECT name, labels, epoch_us(time) AS moment,
                         moment - lag(epoch_us(time)) OVER (PARTITION BY service, name, labels ORDER BY time) AS pause
-                    FROM read_parquet([{", ".join(map(sql.literal, files[:2]))}], hive_partitioning = false)
+                    FROM {sql.parquet_files(files[:2])}
                     WHERE {_NOT_A_BUCKET})
                 GROUP BY name, labels)"""
     ).fetchall()[0]
@@ -91,7 +91,7 @@ def _read_samples(connection: sql.Connection, telemetry: Telemetry, keys: np.nda
     for file in files:
         hour = connection.execute(
             f"""SELECT hash(service, name, labels) AS key, {column} AS step, value
-                FROM read_parquet({sql.literal(file)}, hive_partitioning = false) WHERE {_NOT_A_BUCKET}"""
+                FROM {sql.parquet_files([file])} WHERE {_NOT_A_BUCKET}"""
         ).fetchnumpy()
         samples[positions_of(np.asarray(hour["key"]), keys), np.searchsorted(grid["step"], hour["step"])] = hour[
             "value"

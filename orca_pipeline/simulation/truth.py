@@ -1,7 +1,7 @@
 """Which records each incident touched. Only benchmarks and tests may read this; the pipeline never does."""
 
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime
 from pathlib import Path
 
 import pyarrow as pa
@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 
 from orca_pipeline.telemetry import sql
 from orca_pipeline.telemetry.schema import SCHEMAS, TIMESTAMP, TableName
+from orca_pipeline.telemetry.store import hour_file_name
 
 METRIC_TRUTH = pa.schema(
     [*((name, pa.string()) for name in ("incident", "service", "name", "labels", "change")), ("time", TIMESTAMP)],
@@ -51,7 +52,7 @@ class Truth:
 
     def write_hour(self, table: TableName, hour: datetime, records: pa.Table) -> None:
         if records.num_rows:
-            _write(table, records, self.root / table / f"{hour.astimezone(UTC):%Y-%m-%dT%H}.parquet")
+            _write(table, records, self.root / table / hour_file_name(hour))
 
     def write_metrics(self, series: pa.Table) -> None:
         order = [(column, "ascending") for column in ("incident", "name", "labels")]

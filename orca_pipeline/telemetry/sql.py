@@ -2,6 +2,7 @@
 
 import tempfile
 import uuid
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -30,3 +31,8 @@ def literal(value: str | Path | datetime) -> str:
     if isinstance(value, datetime):
         return f"TIMESTAMPTZ '{value.astimezone(UTC).isoformat(sep=' ')}'"
     return "'" + str(value).replace("'", "''").replace("\0", "' || chr(0) || '") + "'"
+
+
+def parquet_files(files: Iterable[Path]) -> str:
+    """What follows FROM to read them as one table. A folder named like `day=1` adds no column."""
+    return f"read_parquet([{', '.join(map(literal, files))}], hive_partitioning = false)"

@@ -24,6 +24,10 @@ _HOUR_FORMAT = "%Y-%m-%dT%H"
 _Part = TypeVar("_Part")
 
 
+def hour_file_name(hour: datetime) -> str:
+    return f"{hour.astimezone(UTC):{_HOUR_FORMAT}}.parquet"
+
+
 def hour_of(file: Path) -> datetime:
     return _hour_named(file.stem)
 
@@ -47,6 +51,26 @@ def read_ahead(parts: Iterator[_Part]) -> Iterator[_Part]:
             yield part
 
 
+@contextmanager
+def parquet_writer(table: TableName, file: Path, given: pa.Schema) -> Iterator[pq.ParquetWriter]:
+    """`given` is the table's schema, in which text columns may be dictionary-encoded."""
+    schema = SCHEMAS[table]
+    file.parent.mkdir(parents=True, exist_ok=True)
+    # Without the Arrow schema in the file, dictionary columns read back as plain text.
+    with pq.ParquetWriter(
+        file,
+        given,
+        compression="zstd",
+        store_schema=False,
+        use_dictionary=[field.name for field in schema if field.type == pa.string() and not field.name.endswith("_id")],
+        # A row group holds every service and name, so their ranges would let no reader skip one.
+        write_statistics=["time", "end_time"],
+        write_batch_size=16_384,
+    ) as writer:
+        yield writer
+        writer.add_key_value_metadata(schema.metadata)
+
+
 def write_parquet(table: TableName, records: pa.Table, file: Path) -> None:
     """Equal records give equal bytes, however they are chunked. Text columns may be dictionary-encoded."""
     schema = SCHEMAS[table]
@@ -55,20 +79,8 @@ def write_parquet(table: TableName, records: pa.Table, file: Path) -> None:
         for field, column in zip(schema, records.select(schema.names).columns, strict=True)
     ]
     whole = pa.table(columns, names=schema.names).combine_chunks()
-    file.parent.mkdir(parents=True, exist_ok=True)
-    # Without the Arrow schema in the file, dictionary columns read back as plain text.
-    with pq.ParquetWriter(
-        file,
-        whole.schema,
-        compression="zstd",
-        store_schema=False,
-        use_dictionary=[field.name for field in schema if field.type == pa.string() and not field.name.endswith("_id")],
-        # A row group holds every service and name, so their ranges would let no reader skip one.
-        write_statistics=["time", "end_time"],
-        write_batch_size=16_384,
-    ) as writer:
+    with parquet_writer(table, file, whole.schema) as writer:
         writer.write_table(whole)
-        writer.add_key_value_metadata(schema.metadata)
 
 
 @dataclass(frozen=True)
@@ -91,7 +103,7 @@ class Telemetry:
     def write_hour(self, table: TableName, hour: datetime, records: pa.Table) -> None:
         """Stores all of one hour's records, which the caller has put in `SORT_ORDER`."""
         if records.num_rows:
-            write_parquet(table, records, self.root / table / f"{hour.astimezone(UTC):{_HOUR_FORMAT}}.parquet")
+            write_parquet(table, records, self.root / table / hour_file_name(hour))
 
     @contextmanager
     def writing(self) -> Iterator[Callable[[TableName, datetime, pa.Table], None]]:
@@ -114,7 +126,7 @@ class Telemetry:
         if not files:
             columns = (f"NULL::{_SQL_TYPES[str(field.type)]} AS {field.name}" for field in SCHEMAS[table])
             return f"SELECT {', '.join(columns)} WHERE false"
-        everything = f"SELECT * FROM read_parquet([{', '.join(map(sql.literal, files))}], hive_partitioning = false)"
+        everything = f"SELECT * FROM {sql.parquet_files(files)}"
         return everything if period is None else f"{everything} WHERE {visible_in(table, period)}"
 
     def connect(self, period: Period | None = None) -> sql.Connection:

@@ -4,6 +4,7 @@ import shutil
 import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Self
 
@@ -15,7 +16,7 @@ import pyarrow.parquet as pq
 from orca_pipeline.periods import from_micros
 from orca_pipeline.telemetry import sql
 from orca_pipeline.telemetry.schema import SCHEMAS, SORT_ORDER, TABLES, TableName
-from orca_pipeline.telemetry.store import Telemetry
+from orca_pipeline.telemetry.store import Telemetry, hour_file_name, parquet_writer
 
 DELTA = "delta "
 """Put before a metric's type, it marks the value as a change, which is stored as the running total."""
@@ -23,7 +24,6 @@ DELTA = "delta "
 _HOUR_US = 3600 * 10**6
 _SPILL_BYTES = 32 * 2**20
 _ROW_GROUP_ROWS = 65_536
-_VARIED = ("time", "end_time", "duration_ms", "trace_id", "span_id", "parent_id")
 _IDENTITY: dict[TableName, str] = {
     "spans": "trace_id, span_id",
     "logs": ", ".join(SCHEMAS["logs"].names),
@@ -91,12 +91,12 @@ class TelemetryWriter:
         for hour in np.unique(hours).tolist():
             files = self._spilled[table][hour]
             files.append(self._scratch / f"{table}-{hour}-{len(files)}.parquet")
-            part = records.filter(hours == hour)
+            part = records if (own := hours == hour).all() else records.filter(own)
             pq.write_table(part, files[-1], compression="lz4", use_dictionary=False, write_statistics=False)
 
     def _find_duplicates(self, connection: sql.Connection, table: TableName) -> None:
         """Lists them in the table `dropped`. Of spans that share an id, the earliest stays."""
-        everything = _scan([file for files in self._spilled[table].values() for file in files])
+        everything = sql.parquet_files(file for files in self._spilled[table].values() for file in files)
         identity, columns = _IDENTITY[table], ", ".join(SCHEMAS[table].names)
         repeat = f"row_number() OVER (PARTITION BY {identity}, origin)" if table == "logs" else "0"
         connection.execute(f"""
@@ -114,8 +114,9 @@ class TelemetryWriter:
         schema = SCHEMAS[table]
         # Only logs can tie in the sort order; their other columns settle it.
         ties = [name for name in schema.names if name not in SORT_ORDER[table]] if table == "logs" else []
+        spilled = sql.parquet_files(self._spilled[table][hour])
         batches = connection.sql(f"""
-            SELECT {", ".join(schema.names)} FROM {_scan(self._spilled[table][hour])} ANTI JOIN dropped USING (serial)
+            SELECT {", ".join(schema.names)} FROM {spilled} ANTI JOIN dropped USING (serial)
             ORDER BY {", ".join([*SORT_ORDER[table], *ties])}""").to_arrow_reader(_ROW_GROUP_ROWS)
         groups = _row_groups(batches, schema)
         if table == "metrics":
@@ -123,16 +124,10 @@ class TelemetryWriter:
         first = next(groups, None)
         if first is None:
             return
-        file = self._telemetry.root / table / f"{from_micros(hour * _HOUR_US):%Y-%m-%dT%H}.parquet"
-        file.parent.mkdir(exist_ok=True)
-        repetitive = [name for name in schema.names if name not in _VARIED]
-        with pq.ParquetWriter(
-            file, schema, compression="zstd", use_dictionary=repetitive, store_schema=False
-        ) as writer:
-            writer.write_table(first)
-            for group in groups:
+        file = self._telemetry.root / table / hour_file_name(from_micros(hour * _HOUR_US))
+        with parquet_writer(table, file, schema) as writer:
+            for group in chain([first], groups):
                 writer.write_table(group)
-            writer.add_key_value_metadata(schema.metadata)
 
     def _accumulated(self, samples: pa.Table) -> pa.Table:
         """Sorted samples with each change replaced by its series' total so far."""
@@ -152,10 +147,6 @@ class TelemetryWriter:
         columns = dict(zip(samples.column_names, samples.columns, strict=True))
         columns |= {"value": values, "type": pc.replace_substring(samples["type"], DELTA, "")}
         return pa.table(columns, schema=samples.schema)
-
-
-def _scan(files: list[Path]) -> str:
-    return f"read_parquet([{', '.join(map(sql.literal, files))}], hive_partitioning = false)"
 
 
 def _row_groups(batches: pa.RecordBatchReader, schema: pa.Schema) -> Iterator[pa.Table]:

@@ -81,8 +81,7 @@ def write_telemetry(
             working(f"telemetry of {day}")
             for table in TABLES:
                 hours = [
-                    f"FROM read_parquet({sql.literal(file)}, hive_partitioning = false) "
-                    f"WHERE {visible_in(table, period)}"
+                    f"FROM {sql.parquet_files([file])} WHERE {visible_in(table, period)}"
                     for file in files[table]
                     if hour_of(file).date() == day
                 ]

@@ -96,7 +96,7 @@ def _hours(telemetry: Telemetry, table: TableName, period: Period, progress: Cal
     """A SELECT for each stored hour."""
     for file in telemetry.files(table, period):
         progress(f"loading {table} of {hour_of(file):%Y-%m-%d %H:%M} UTC")
-        yield f"FROM read_parquet({sql.literal(file)}, hive_partitioning = false) WHERE {visible_in(table, period)}"
+        yield f"FROM {sql.parquet_files([file])} WHERE {visible_in(table, period)}"
 
 
 def _refuse_later_documents(client: OpenSearch, endpoint: OpenSearchEndpoint, cut: datetime) -> None:

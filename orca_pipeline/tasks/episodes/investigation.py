@@ -109,13 +109,13 @@ def _run(telemetry: Path, table: str, period: Period, query: str, values: dict[s
     stored = sorted((telemetry / table).glob("*.parquet"))
     if not stored:
         raise RunError(f"the episode's {table} are missing")
-    files = ", ".join(sql.literal(file) for file in stored if first <= file.stem <= last)
+    files = [file for file in stored if first <= file.stem <= last]
     if not files:
         return []
     # A span exists only once it has ended.
     known_at = "end_time" if table == "spans" else "time"
     records = (
-        f"SELECT * FROM read_parquet([{files}], hive_partitioning = false) "
+        f"SELECT * FROM {sql.parquet_files(files)} "
         f"WHERE time >= {sql.literal(period.start)} AND {known_at} <= {sql.literal(period.end)}"
     )
     # JSON can carry half of a surrogate pair, which is no text to DuckDB.

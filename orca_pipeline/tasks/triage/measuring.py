@@ -152,7 +152,7 @@ def measure_calls(telemetry: Telemetry, period: Period) -> dict[str, dict[str, i
             pairs = connection.execute(f"""
                 WITH spans AS (
                     SELECT service, trace_id, span_id, parent_id
-                    FROM read_parquet({sql.literal(file)}, hive_partitioning = false)
+                    FROM {sql.parquet_files([file])}
                     WHERE {visible_in("spans", period)})
                 SELECT DISTINCT parent.service, child.service FROM spans child JOIN spans parent
                 ON child.trace_id = parent.trace_id AND child.parent_id = parent.span_id

@@ -96,7 +96,8 @@ class Intake:
             keep = pc.and_not(keep, self._remark(no_value, "metric samples that are NaN, infinite or empty, dropped"))
         if (latest := pc.max(columns.get("end_time", time)).as_py() or 0) > _YEAR_2262_US:
             raise ValueError(f"a time of {latest} microseconds is centuries from now; is its unit right?")
-        self._writer.add(table, pa.table(columns).filter(keep), origin=self._origin)
+        records = pa.table(columns)
+        self._writer.add(table, records.filter(keep) if keep.false_count else records, origin=self._origin)
 
     def _remark(self, records: pa.Array, remark: str) -> pa.Array:
         if records.true_count:

@@ -1,23 +1,27 @@
 """JSON and JSON Lines files. Each document's format is told by its content."""
 
 import gc
+import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
+import msgspec
 import orjson
 import pyarrow as pa
 
 from orca_pipeline.errors import InputError
 from orca_pipeline.telemetry.readers import jaeger, opensearch_logs, otlp, otlp_metrics, prometheus
 from orca_pipeline.telemetry.readers.intake import Intake
+from orca_pipeline.telemetry.readers.otlp_schema import SIGNAL_KEYS, Export
 from orca_pipeline.telemetry.readers.streams import head_of, open_plain, plain_name
 
 MAX_JSON_BYTES = 256 * 2**20
 """Of one document or line. A file of many has no limit."""
 
 _BOM = b"\xef\xbb\xbf"
+_OTLP_START = re.compile(rb'\s*\{\s*"resource(Spans|Logs|Metrics)"')
 _MOST_EARLY_TRIES = 3
 _IGNORE = "list it under `ignore:` in mapping.yaml"
 _BULK_ACTIONS = {"index", "create"}
@@ -77,13 +81,16 @@ def read_reply(document: Any, intake: Intake, *, unnamed_metric: str = "unnamed"
             read_reply(item, intake, unnamed_metric=unnamed_metric)
             intake.flush_if_full()
         return
-    if not isinstance(document, dict):
-        raise _UnknownFormatError("a JSON value that is no object")
-    data = document.get("data")
-    if not otlp.SIGNAL_KEYS.isdisjoint(document):
+    if isinstance(document, Export):
         otlp.read_spans(document, intake)
         otlp.read_logs(document, intake)
         otlp_metrics.read_metrics(document, intake)
+        return
+    if not isinstance(document, dict):
+        raise _UnknownFormatError("a JSON value that is no object")
+    data = document.get("data")
+    if not SIGNAL_KEYS.isdisjoint(document):
+        read_reply(msgspec.convert(document, Export), intake)
     elif "spanID" in document and "operationName" in document:
         jaeger.read_span(document, document.get("process"), intake)
     elif "traceID" in document and "spans" in document:
@@ -140,7 +147,7 @@ def _documents(stream: IO[bytes], file: Path) -> Iterator[tuple[int, Any]]:
         else:
             start, tries = number, 0
         try:
-            document = orjson.loads(held or line)
+            document = _parsed(held or line)
         except orjson.JSONDecodeError as error:
             if one_to_a_line and len(line.strip()) > 1:
                 raise _not_json(error, file, start) from error
@@ -151,9 +158,17 @@ def _documents(stream: IO[bytes], file: Path) -> Iterator[tuple[int, Any]]:
         yield start, document
     if held:
         try:
-            yield start, orjson.loads(held)
+            yield start, _parsed(held)
         except orjson.JSONDecodeError as error:
             raise _not_json(error, file, start) from error
+
+
+def _parsed(text: bytes | bytearray) -> Any:
+    """A collector's OTLP skips the dictionaries. If that fails, the usual way finds the line and the cause."""
+    if _OTLP_START.match(text):
+        with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+            return msgspec.json.decode(text, type=Export)
+    return orjson.loads(text)
 
 
 def _not_json(error: orjson.JSONDecodeError, file: Path, start: int) -> InputError:

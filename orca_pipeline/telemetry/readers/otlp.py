@@ -5,6 +5,16 @@ from collections.abc import Iterator
 from typing import Any
 
 from orca_pipeline.telemetry.readers.intake import Intake
+from orca_pipeline.telemetry.readers.otlp_schema import (
+    Attributed,
+    Event,
+    Export,
+    Link,
+    Number,
+    ResourceRecords,
+    ScopeRecords,
+    Value,
+)
 from orca_pipeline.telemetry.readers.vocabulary import (
     as_text,
     flattened,
@@ -16,52 +26,52 @@ from orca_pipeline.telemetry.readers.vocabulary import (
     span_status_of,
 )
 
-SIGNAL_KEYS = frozenset({"resourceSpans", "resourceLogs", "resourceMetrics", "batches"})
-
 Json = dict[str, Any]
-_NOTHING: Json = {}
+_NOTHING = Value()
 
 
-def attributes_of(owner: Json) -> Json:
+def attributes_of(owner: Attributed) -> Json:
     attributes: Json = {}
-    for pair in owner.get("attributes") or ():
+    for pair in owner.attributes or ():
         # Nearly every value is text or a whole number, and this loop is much of the time that reading takes.
-        wrapped = pair.get("value") or _NOTHING
-        if "stringValue" in wrapped:
-            attributes[pair["key"]] = wrapped["stringValue"]
-        elif "intValue" in wrapped:
-            attributes[pair["key"]] = int(wrapped["intValue"])
+        wrapped = pair.value or _NOTHING
+        if (text := wrapped.string_value) is not None:
+            attributes[pair.key] = text
+        elif (number := wrapped.int_value) is not None:
+            attributes[pair.key] = int(number)
         elif isinstance(value := _value_of(wrapped), dict):
-            attributes |= flattened(value, f"{pair['key']}.")
+            attributes |= flattened(value, f"{pair.key}.")
         else:
-            attributes[pair["key"]] = value
+            attributes[pair.key] = value
     return attributes
 
 
-def _value_of(wrapped: Json | None) -> Any:
-    for kind, value in (wrapped or {}).items():
-        if kind == "intValue":
-            return int(value)
-        if kind == "arrayValue":
-            return [_value_of(item) for item in value.get("values") or ()]
-        if kind == "kvlistValue":
-            return {pair["key"]: _value_of(pair.get("value")) for pair in value.get("values") or ()}
-        return value
-    return None
+def _value_of(wrapped: Value | None) -> Any:
+    if wrapped is None:
+        return None
+    if wrapped.int_value is not None:
+        return int(wrapped.int_value)
+    if wrapped.array_value:
+        return [_value_of(item) for item in wrapped.array_value.values or ()]
+    if wrapped.kvlist_value:
+        return {pair.key: _value_of(pair.value) for pair in wrapped.kvlist_value.values or ()}
+    for plain in (wrapped.string_value, wrapped.double_value, wrapped.bool_value):
+        if plain is not None:
+            return plain
+    return wrapped.bytes_value
 
 
-def scopes_of(document: Json, signal: str) -> Iterator[tuple[str, Json, str, Json]]:
-    """The service, its other resource attributes, the scope's name, and the scope's entry."""
-    # Tempo calls its resource spans `batches`.
-    for group in document.get(f"resource{signal}") or (signal == "Spans" and document.get("batches")) or ():
-        resource = attributes_of(group.get("resource") or {})
+def scopes_of(groups: list[ResourceRecords] | None) -> Iterator[tuple[str, Json, str, ScopeRecords]]:
+    """The service, its other resource attributes, the scope's name, and the scope's records."""
+    for group in groups or ():
+        resource = attributes_of(group.resource) if group.resource else {}
         service = as_text(resource.pop("service.name", ""))
-        for entry in group.get(f"scope{signal}") or group.get(f"instrumentationLibrary{signal}") or ():
-            scope = entry.get("scope") or entry.get("instrumentationLibrary") or {}
-            yield service, resource, scope.get("name") or "", entry
+        for records in group.scopes:
+            scope = records.scope or records.instrumentation_library
+            yield service, resource, (scope and scope.name) or "", records
 
 
-def micros(nanos: str | int | None) -> int:
+def micros(nanos: Number | None) -> int:
     return int(nanos or 0) // 1000
 
 
@@ -74,65 +84,60 @@ def _id(given: str | None, digits: int) -> str:
     return hex_id(base64.b64decode(given).hex() if given[-1] == "=" else given, digits)
 
 
-def read_spans(document: Json, intake: Intake) -> None:
+def read_spans(export: Export, intake: Intake) -> None:
     add = intake.rows["spans"].append
-    for service, resource, scope, entry in scopes_of(document, "Spans"):
+    for service, resource, scope, records in scopes_of(export.resource_spans or export.batches):
         resource_text = json_text(resource)
-        for span in entry.get("spans") or ():
-            attributes, status = attributes_of(span), span.get("status")
+        for span in records.spans or ():
+            attributes, status = attributes_of(span), span.status
             if scope:
                 attributes["otel.scope.name"] = scope
-            events, links = span.get("events"), span.get("links")
             add(
                 (
-                    int(span.get("startTimeUnixNano") or 0) // 1000,
-                    int(span.get("endTimeUnixNano") or 0) // 1000,
+                    int(span.start_time_unix_nano or 0) // 1000,
+                    int(span.end_time_unix_nano or 0) // 1000,
                     service,
-                    span.get("name"),
-                    span_kind_of(span.get("kind") or 0),
-                    span_status_of(status.get("code") or 0) if status else "unset",
-                    status.get("message") if status else "",
-                    _id(span.get("traceId"), 32),
-                    _id(span.get("spanId"), 16),
-                    _id(span.get("parentSpanId"), 16),
+                    span.name,
+                    span_kind_of(span.kind or 0),
+                    span_status_of(status.code) if status and status.code else "unset",
+                    status.message if status else "",
+                    _id(span.trace_id, 32),
+                    _id(span.span_id, 16),
+                    _id(span.parent_span_id, 16),
                     json_text(attributes),
-                    json_text([_event(event) for event in events]) if events else "[]",
-                    json_text([_link(link) for link in links]) if links else "[]",
+                    json_text([_event(event) for event in span.events]) if span.events else "[]",
+                    json_text([_link(link) for link in span.links]) if span.links else "[]",
                     resource_text,
                 )
             )
 
 
-def _event(event: Json) -> Json:
-    return {
-        "time_us": micros(event.get("timeUnixNano")),
-        "name": event.get("name", ""),
-        "attributes": attributes_of(event),
-    }
+def _event(event: Event) -> Json:
+    return {"time_us": micros(event.time_unix_nano), "name": event.name or "", "attributes": attributes_of(event)}
 
 
-def _link(link: Json) -> Json:
-    return {"trace_id": _id(link.get("traceId"), 32), "span_id": _id(link.get("spanId"), 16)}
+def _link(link: Link) -> Json:
+    return {"trace_id": _id(link.trace_id, 32), "span_id": _id(link.span_id, 16)}
 
 
-def read_logs(document: Json, intake: Intake) -> None:
+def read_logs(export: Export, intake: Intake) -> None:
     add = intake.rows["logs"].append
-    for service, resource, scope, entry in scopes_of(document, "Logs"):
+    for service, resource, scope, records in scopes_of(export.resource_logs):
         resource_text = json_text(resource)
-        for log in entry.get("logRecords") or ():
-            attributes, body = attributes_of(log), as_text(_value_of(log.get("body")))
-            if event_name := log.get("eventName"):
-                attributes["event.name"] = event_name
-            stated = severity_of(log.get("severityNumber") or 0) or severity_of(log.get("severityText") or "")
+        for log in records.log_records or ():
+            attributes, body = attributes_of(log), as_text(_value_of(log.body))
+            if log.event_name:
+                attributes["event.name"] = log.event_name
+            stated = severity_of(log.severity_number or 0) or severity_of(log.severity_text or "")
             add(
                 (
-                    micros(log.get("timeUnixNano")) or micros(log.get("observedTimeUnixNano")),
+                    micros(log.time_unix_nano) or micros(log.observed_time_unix_nano),
                     service,
                     stated or severity_in(body),
                     body,
                     scope,
-                    _id(log.get("traceId"), 32),
-                    _id(log.get("spanId"), 16),
+                    _id(log.trace_id, 32),
+                    _id(log.span_id, 16),
                     json_text(attributes),
                     resource_text,
                 )

@@ -7,7 +7,8 @@ from functools import lru_cache
 from itertools import accumulate
 
 from orca_pipeline.telemetry.readers.intake import Intake
-from orca_pipeline.telemetry.readers.otlp import Json, attributes_of, micros, scopes_of
+from orca_pipeline.telemetry.readers.otlp import attributes_of, micros, scopes_of
+from orca_pipeline.telemetry.readers.otlp_schema import Buckets, Export, Metric, Point, Points
 from orca_pipeline.telemetry.readers.prometheus import service_in
 from orca_pipeline.telemetry.readers.vocabulary import json_text, labels_of, metric_name
 from orca_pipeline.telemetry.writer import DELTA
@@ -20,7 +21,7 @@ _UNITS = {
     "Hz": "hertz", "%": "percent", "1": "",
 }  # fmt: skip
 _PER_UNITS = {"s": "second", "m": "minute", "h": "hour", "d": "day", "w": "week", "mo": "month", "y": "year"}
-_SHAPES = ("gauge", "sum", "histogram", "exponentialHistogram", "summary")
+_SHAPES = ("gauge", "sum", "histogram", "exponential_histogram", "summary")
 _DELTA_TEMPORALITY = (1, "AGGREGATION_TEMPORALITY_DELTA")
 _NO_RECORDED_VALUE = 1
 # Resource attributes become labels, so that two pods are two series. These only describe, and tell none apart.
@@ -48,51 +49,52 @@ def prometheus_name(name: str, unit: str, *, is_counter: bool = False, is_gauge:
     return metric_name("_".join(words))
 
 
-def read_metrics(document: Json, intake: Intake) -> None:
-    for service, resource, _, entry in scopes_of(document, "Metrics"):
+def read_metrics(export: Export, intake: Intake) -> None:
+    for service, resource, _, records in scopes_of(export.resource_metrics):
         identity = labels_of({key: value for key, value in resource.items() if not _DESCRIPTIVE.match(key)})
         if service:
             identity["service_name"] = service
-        for metric in entry.get("metrics") or ():
+        for metric in records.metrics or ():
             for shape in _SHAPES:
-                if shape in metric:
+                if getattr(metric, shape):
                     _read_metric(metric, shape, identity, intake)
 
 
-def _read_metric(metric: Json, shape: str, identity: dict[str, str], intake: Intake) -> None:
-    data = metric[shape]
-    is_monotonic = shape != "gauge" and (shape != "sum" or bool(data.get("isMonotonic")))
+def _read_metric(metric: Metric, shape: str, identity: dict[str, str], intake: Intake) -> None:
+    points: Points = getattr(metric, shape)
+    is_monotonic = shape != "gauge" and (shape != "sum" or bool(points.is_monotonic))
     name = prometheus_name(
-        metric["name"], metric.get("unit") or "", is_counter=shape == "sum" and is_monotonic, is_gauge=shape == "gauge"
+        metric.name, metric.unit or "", is_counter=shape == "sum" and is_monotonic, is_gauge=shape == "gauge"
     )
     kind = "counter" if is_monotonic else "gauge"
-    if data.get("aggregationTemporality") in _DELTA_TEMPORALITY:
+    if points.aggregation_temporality in _DELTA_TEMPORALITY:
         kind = DELTA + kind
     add = intake.rows["metrics"].append
-    for point in data.get("dataPoints") or ():
-        time, labels = micros(point.get("timeUnixNano")), identity | labels_of(attributes_of(point))
+    for point in points.data_points or ():
+        time, labels = micros(point.time_unix_nano), identity | labels_of(attributes_of(point))
         if service := service_in(labels):
             labels["service_name"] = service
-        is_stale = int(point.get("flags") or 0) & _NO_RECORDED_VALUE
-        for suffix, extra, value in [("", {}, float("nan"))] if is_stale else _samples(point, shape):
+        is_stale = int(point.flags or 0) & _NO_RECORDED_VALUE
+        for suffix, extra, value in [("", {}, math.nan)] if is_stale else _samples(point, shape):
             sample_kind = "gauge" if "quantile" in extra else kind
             add((time, service, name + suffix, json_text(labels | extra), sample_kind, value))
 
 
-def _samples(point: Json, shape: str) -> Iterator[_Sample]:
+def _samples(point: Point, shape: str) -> Iterator[_Sample]:
     if shape in ("gauge", "sum"):
-        yield "", {}, float(point["asDouble"] if "asDouble" in point else point.get("asInt", "nan"))
+        value = point.as_int if point.as_double is None else point.as_double
+        yield "", {}, math.nan if value is None else float(value)
         return
-    count = float(point.get("count", 0))
+    count = float(point.count)
     yield "_count", {}, count
-    if "sum" in point or shape == "summary":
-        yield "_sum", {}, float(point.get("sum", 0))
+    if point.sum is not None or shape == "summary":
+        yield "_sum", {}, float(point.sum or 0)
     if shape == "summary":
-        for each in point.get("quantileValues") or ():
-            yield "", {"quantile": _bound_text(float(each.get("quantile", 0)))}, float(each.get("value", 0))
+        for each in point.quantile_values or ():
+            yield "", {"quantile": _bound_text(float(each.quantile))}, float(each.value)
         return
     if shape == "histogram":
-        bounds, counts = map(float, point.get("explicitBounds") or ()), map(float, point.get("bucketCounts") or ())
+        bounds, counts = map(float, point.explicit_bounds or ()), map(float, point.bucket_counts or ())
     else:
         bounds, counts = map(float, (0, *(2.0**power for power in _EXPONENTS))), map(float, _power_of_two_counts(point))
     for bound, at_most in zip(bounds, accumulate(counts), strict=False):
@@ -100,14 +102,12 @@ def _samples(point: Json, shape: str) -> Iterator[_Sample]:
     yield "_bucket", {"le": "+Inf"}, count
 
 
-def _power_of_two_counts(point: Json) -> list[int]:
+def _power_of_two_counts(point: Point) -> list[int]:
     """How many values were at most zero, then how many fell below each bound and above the one before."""
-    positive, negative = point.get("positive") or {}, point.get("negative") or {}
-    counts = [int(point.get("zeroCount", 0)) + sum(map(int, negative.get("bucketCounts") or ()))] + [0] * len(
-        _EXPONENTS
-    )
-    width = 2.0 ** -int(point.get("scale", 0))
-    for index, count in enumerate(positive.get("bucketCounts") or (), int(positive.get("offset", 0))):
+    positive, negative = point.positive or Buckets(), point.negative or Buckets()
+    counts = [int(point.zero_count) + sum(map(int, negative.bucket_counts or ()))] + [0] * len(_EXPONENTS)
+    width = 2.0 ** -int(point.scale)
+    for index, count in enumerate(positive.bucket_counts or (), int(positive.offset)):
         power = max(math.ceil((index + 1) * width), _EXPONENTS.start)
         if power in _EXPONENTS:
             counts[1 + power - _EXPONENTS.start] += int(count)

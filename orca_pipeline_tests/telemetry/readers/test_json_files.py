@@ -162,12 +162,13 @@ def test_metric_names_are_those_of_prometheus():
         ({"status": "error", "error": "query timed out"}, "query timed out"),
         ('{"resourceSpans":[]}\n{"resourceSpans":[\n{"resourceSpans":[]}\n', "line 2: not valid JSON"),
         ({"resourceSpans": [3]}, "a malformed record"),
-        ({"resourceSpans": [{"scopeSpans": [{"spans": [{"name": 3}]}]}]}, "wrong type"),
+        ({"resourceSpans": [{"scopeSpans": [{"spans": [{"name": 3}]}]}]}, r"line 1: .*spans\[0\]\.name"),
+        ({"traceID": "1", "spans": [{"spanID": "1", "operationName": 3}]}, "wrong type"),
         ("[" * 5000 + "]" * 5000, "not valid JSON|malformed"),
         (gzip.compress(json.dumps(series("up", (0, 1))).encode())[:-20], "damaged or cut short"),
         (zstandard.compress(json.dumps(series("up", (0, 1))).encode())[:-20], "damaged or cut short"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_a_bad_file_is_named_with_its_cause(tmp_path, content, message):
     with pytest.raises(InputError, match=f"odd.dat: .*({message})"):
