@@ -24,7 +24,7 @@ def build(
         Path | None, _option("--schedule", "FILE", "Simulate this schedule. Default: the demo's.")
     ] = None,
     days: Annotated[int | None, _option("--days", "N", "Record this many of the schedule's days.")] = None,
-    seed: Annotated[int | None, _option("--seed", "N", "Seed the simulated shop. Default: 0.")] = None,
+    seed: Annotated[int | None, _option("--seed", "N", "Seed the simulated shop. Default: from the salt.")] = None,
     load: Annotated[float | None, _option("--load", "X", "Multiply the simulated shop's traffic.")] = None,
     files: Annotated[Path | None, _option("--from", "DIR", "Read telemetry files, or a snapshot tarball.")] = None,
     time_zone: Annotated[

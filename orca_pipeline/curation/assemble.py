@@ -66,6 +66,7 @@ def assemble_evidence(
         checkpoints=_checkpoints(signals.bench(incident), leading_items(items)) if accepted else (),
         overrides=override.record(),
     )
+    signals.bench(incident).release()  # Nothing later measures the incident, and the audit needs the room.
     if rubric := override.rubric:
         supplied = rubric.symptoms.model_dump(exclude_none=True)
         texts = {"description": rubric.description, "mechanism": rubric.mechanism, "described_by": "override"}

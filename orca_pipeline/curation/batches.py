@@ -12,7 +12,7 @@ from orca_pipeline.curation import templates
 from orca_pipeline.periods import to_micros
 from orca_pipeline.telemetry import sql
 from orca_pipeline.telemetry.schema import TableName
-from orca_pipeline.telemetry.store import HOUR, Telemetry, hour_of, read_ahead
+from orca_pipeline.telemetry.store import HOUR, Telemetry, hour_of
 
 _RECORDS_IN_A_BATCH = 700_000
 _TRACE_MAY_GO_ON_US = 15 * 60 * 10**6
@@ -32,7 +32,7 @@ class Batch:
 
 
 def read_batches(telemetry: Telemetry) -> Iterator[Batch]:
-    return read_ahead(_read_batches(telemetry))
+    return telemetry.read_ahead(_read_batches(telemetry))
 
 
 def _read_batches(telemetry: Telemetry) -> Iterator[Batch]:
@@ -45,11 +45,12 @@ def _read_batches(telemetry: Telemetry) -> Iterator[Batch]:
             for table in ("spans", "logs"):
                 files = [file for file in telemetry.files(table) if hour_of(file) in hours]
                 source = sql.parquet_files(files) if files else f"(SELECT * FROM {table} LIMIT 0)"
-                fresh = connection.sql(f"SELECT {queries[table]} FROM {source}").to_arrow_table()
-                tables[table] = pa.concat_tables([held[table], fresh]) if held else fresh
+                tables[table] = connection.sql(f"SELECT {queries[table]} FROM {source}").to_arrow_table()
+                if held:
+                    tables[table] = pa.concat_tables([held[table], tables[table]])
             if hours is not groups[-1]:
                 held = _hold_back_open_traces(tables, to_micros(max(hours) + HOUR) - _TRACE_MAY_GO_ON_US)
-            yield Batch(tables["spans"].combine_chunks(), tables["logs"].combine_chunks())
+            yield Batch(tables.pop("spans").combine_chunks(), tables.pop("logs").combine_chunks())
 
 
 def _hold_back_open_traces(tables: dict[TableName, pa.Table], since_us: int) -> dict[TableName, pa.Table]:

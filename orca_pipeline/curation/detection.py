@@ -145,7 +145,7 @@ class Detection:
             return "background", "within what chance and this pattern's usual swings explain"
         if not self._outlasts_its_worst_burst(index):
             return "background", "one short burst, as from a restart, and not a lasting change"
-        if any(self._began_earlier(index, lead_up) for lead_up in _LEAD_UPS):
+        if self._began_earlier[index]:
             return "pre_incident", "already there before the incident began"
         return "signal", "changed against fault-free time while this incident was on"
 
@@ -168,15 +168,15 @@ class Detection:
         rest = np.delete(is_hit, slice(worst, ends[worst]))
         return bool(self._surprise(np.array([index]), rest.sum(), len(rest))[0] >= 1.5)
 
-    def _began_earlier(self, index: int, lead_up: timedelta) -> bool:
-        start = self.incident.start
-        (hits,), (exposed,) = self.probes.total(
-            np.array([index]), clip(self.fault_free, Period(start - lead_up, start))
-        )
-        if not exposed or hits / exposed < (self.hits[index] / self.exposed[index] + self.usual_rate[index]) / 2:
-            return False
-        elsewhere = (self.usual_hits[index] - hits, self.usual_exposed[index] - exposed)
-        return bool(statistics.surprise(hits, exposed, *elsewhere) >= _SURELY)
+    @cached_property
+    def _began_earlier(self) -> Flags:
+        start, began = self.incident.start, np.zeros(len(self.every), dtype=bool)
+        halfway = (self.hits / np.maximum(self.exposed, 1) + self.usual_rate) / 2
+        for lead_up in _LEAD_UPS:
+            hits, exposed = self.probes.total(self.every, clip(self.fault_free, Period(start - lead_up, start)))
+            surprise = statistics.surprise(hits, exposed, self.usual_hits - hits, self.usual_exposed - exposed)
+            began |= (hits / np.maximum(exposed, 1) >= halfway) & (surprise >= _SURELY)
+        return began
 
     def _record(
         self, index: int, attribution: Attribution, reason: str, strength: float, hits: Ints | None = None

@@ -118,6 +118,7 @@ def read_episodes(telemetry: Telemetry, clients: Collection[str], clock: Sequenc
     reader = _Reader(clients)
     for batch in read_batches(telemetry):
         reader.add(batch)
+        del batch  # Or it would stay in memory while the next is read.
     return reader.finish(clock)
 
 

@@ -3,8 +3,10 @@
 import math
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,17 +16,18 @@ from orca_pipeline.curation import templates
 from orca_pipeline.curation.batches import ERROR_TEXT
 from orca_pipeline.curation.episodes import Pattern
 from orca_pipeline.curation.evidence import FALLING, Change, Sample, Window, bind_window
-from orca_pipeline.curation.queries import halves
+from orca_pipeline.curation.queries import halves, is_of
 from orca_pipeline.curation.timeline import Timeline
 from orca_pipeline.periods import Period, from_micros
 from orca_pipeline.recording.events import Incident
 from orca_pipeline.telemetry import sql
-from orca_pipeline.telemetry.copies import USE_COPIES, connect_for_copies, copy_table
+from orca_pipeline.telemetry.copies import copy_table
 from orca_pipeline.telemetry.schema import TABLES, TableName
-from orca_pipeline.telemetry.store import Telemetry
-from orca_pipeline.telemetry.text_columns import Mask, encoded, matching
+from orca_pipeline.telemetry.store import Telemetry, visible_in
+from orca_pipeline.telemetry.text_columns import encoded, equal_to_any, matching
 
 Figures = tuple[float | None, float | None]
+_Row = tuple[float | None, ...]
 
 _LONGEST_SAMPLE = 400
 _CONTROL = re.compile(r"\x1b\[(?:[\d;]*m|(?:<\*>;?)+)|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -42,9 +45,12 @@ def run_query(connection: sql.Connection, query: str) -> Figures:
     return baseline, observed
 
 
-def _row(connection: sql.Connection, query: str) -> tuple[float | None, ...]:
-    row = connection.execute(query).fetchall()[0]
-    return tuple(figure if figure is not None and math.isfinite(figure) else None for figure in row)
+def _row(connection: sql.Connection, query: str) -> _Row:
+    return tuple(map(finite, connection.execute(query).fetchall()[0]))
+
+
+def finite(figure: float | None) -> float | None:
+    return float(figure) if figure is not None and math.isfinite(figure) else None
 
 
 def shows(change: Change, figures: Figures) -> bool:
@@ -81,7 +87,7 @@ class Bench:
         self.rows_held = 0
         self._connection: sql.Connection | None = None
         self._loaded: set[TableName] = set()
-        self._figures: dict[str, tuple[float | None, ...]] = {}
+        self._figures: dict[str, _Row] = {}
         self._traces: dict[str, dict[str, Span]] = {}
 
     def release(self) -> None:
@@ -93,14 +99,24 @@ class Bench:
         return Window(baseline=baseline, observed=self.observed) if baseline else None
 
     def _load(self, *tables: TableName) -> sql.Connection:
-        connection = self._connection = self._connection or connect_for_copies()
+        if self._connection is None:
+            self._connection = sql.connect()
+            self._connection.execute("SET threads = 1")  # The queries are too small to split, so they run side by side.
         periods = [self.observed, *filter(None, self.baselines.values())]
         for table in tables:
             if table not in self._loaded:
-                keep = _is_no_bucket if table == "metrics" else None
-                self.rows_held += copy_table(connection, self.telemetry, table, periods, _COPIED[table].split(), keep)
+                columns, trim = _COPIED[table].split(), partial(_for_copy, table)
+                self.rows_held += copy_table(self._connection, self.telemetry, table, periods, columns, trim)
                 self._loaded.add(table)
-        return connection
+        return self._connection
+
+    @contextmanager
+    def copying(self, table: TableName) -> Iterator[None]:
+        """Copies the table on another thread, while the caller works out what to ask of it."""
+        with ThreadPoolExecutor(max_workers=1) as pool:
+            copy = pool.submit(self._load, table)
+            yield
+            copy.result()
 
     def measure(self, queries: Sequence[tuple[str, Window]]) -> list[Figures]:
         """Runs each query template over its window, a few at a time, and no half of one twice."""
@@ -108,9 +124,8 @@ class Bench:
         if new := sorted({part for parts in bound for part in parts} - self._figures.keys()):
             connection = self._load(*(table for table in TABLES if any(f" {table} WHERE" in query for query in new)))
 
-            def run(share: Sequence[str]) -> dict[str, tuple[float | None, ...]]:
+            def run(share: Sequence[str]) -> dict[str, _Row]:
                 with connection.cursor() as cursor:
-                    cursor.execute(f"{USE_COPIES}; SET TimeZone = 'UTC'")
                     return {query: _row(cursor, query) for query in share}
 
             workers = min(len(new), os.cpu_count() or 1, _MOST_AT_ONCE)
@@ -136,16 +151,23 @@ class Bench:
 
     def log_samples(self, pattern: Pattern, period: Period, most: int) -> tuple[Sample, ...]:
         rows = self._load("logs").execute(
-            """SELECT epoch_us(time), trace_id, body FROM logs
-               WHERE time >= ? AND time <= ? AND service = ? AND severity = ? AND regexp_full_match(body, ?)
-               ORDER BY time, body LIMIT ?""",
-            [*period, pattern.service, pattern.severity, templates.as_regex(pattern.text), most],
+            f"""SELECT epoch_us(time), trace_id, body FROM logs
+                WHERE {visible_in("logs", period)} AND {is_of(pattern)} ORDER BY time, body LIMIT {most}"""
         )
         return tuple(sample(*row) for row in rows.fetchall())
 
 
-def _is_no_bucket(metrics: pa.Table) -> Mask:
-    return ~matching(encoded(metrics["name"]), "_bucket$", np.ones(len(metrics), dtype=np.bool_))
+def _for_copy(table: TableName, records: pa.Table) -> pa.Table:
+    """Without what no evidence query reads: a histogram's buckets, and the details of a span that did not fail."""
+    if table == "metrics":
+        return records.filter(~matching(encoded(records["name"]), "_bucket$", np.ones(len(records), dtype=np.bool_)))
+    if table == "spans":
+        went_well = ~equal_to_any(encoded(records["status"]), ["error"])
+        for name in ("attributes", "events"):
+            column = encoded(records[name])
+            kept = column.dictionary.take(pa.array(column.indices.to_numpy(), mask=went_well))
+            records = records.set_column(records.column_names.index(name), name, kept)
+    return records
 
 
 def printable(text: str) -> str:

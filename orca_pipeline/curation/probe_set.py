@@ -6,7 +6,7 @@ import numpy as np
 
 from orca_pipeline.curation.probes import Probe
 from orca_pipeline.curation.span_tree import Flags, Floats, Ints
-from orca_pipeline.curation.streams import Streams, in_micros
+from orca_pipeline.curation.streams import Streams, in_micros, is_among
 from orca_pipeline.periods import Period
 
 
@@ -42,7 +42,7 @@ class ProbeSet:
         probe = self.probes[index]
         hits, exposed = self.streams.episodes(probe.hits, period), self.streams.episodes(probe.exposed, period)
         episodes = _merged(hits, exposed) if self.is_rate[index] else exposed
-        return episodes, np.isin(episodes, hits) != (probe.kind == "rate_down")
+        return episodes, is_among(episodes, hits) != (probe.kind == "rate_down")
 
 
 def _merged(some: Ints, others: Ints) -> Ints:

@@ -36,10 +36,7 @@ class _Side(NamedTuple):
         return f"{table} WHERE time >= {self.start} AND {KNOWN_AT[table]} <= {self.end}"
 
     def of(self, pattern: Pattern) -> str:
-        if pattern.is_log:
-            source = f"service = {literal(pattern.service)} AND severity = {literal(pattern.severity)}"
-            return f"{self.rows('logs')} AND {source} AND {_matches('body', pattern.text)}"
-        return f"{self.rows('spans')} AND service = {literal(pattern.service)} AND {_matches('name', pattern.text)}"
+        return f"{self.rows('logs' if pattern.is_log else 'spans')} AND {is_of(pattern)}"
 
     @property
     def minutes(self) -> str:
@@ -72,6 +69,14 @@ def _is_one_figure(query: str) -> bool:
         return False
     depths = list(accumulate((1 if bracket == "(" else -1 for bracket in re.findall("[()]", figure[1])), initial=0))
     return min(depths) == depths[-1] == 0
+
+
+def is_of(pattern: Pattern) -> str:
+    """The condition for a pattern's logs or spans."""
+    service = f"service = {literal(pattern.service)}"
+    if pattern.is_log:
+        return f"{service} AND severity = {literal(pattern.severity)} AND {_matches('body', pattern.text)}"
+    return f"{service} AND {_matches('name', pattern.text)}"
 
 
 def _matches(column: str, template: str) -> str:

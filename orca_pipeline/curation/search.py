@@ -36,7 +36,9 @@ def find_symptoms(signals: Signals, incident: Incident) -> Findings:
 
 
 def find_metric_evidence(signals: Signals, incident: Incident) -> Findings:
-    verdicts = MetricDetection(signals.readings, signals.timeline(incident), incident).run()
+    bench = signals.bench(incident)
+    with bench.copying("metrics"):
+        verdicts = MetricDetection(signals.readings, signals.timeline(incident), incident).run()
     verdicts.sort(key=lambda each: (not measures_a_resource(each.series.name), -each.strength))
     own: list[SeriesVerdict] = []
     for verdict in verdicts:
@@ -45,7 +47,7 @@ def find_metric_evidence(signals: Signals, incident: Incident) -> Findings:
         if verdict.attribution in ("signal", "shared") and alike < _MOST_SERIES_OF_A_NAME:
             own.append(verdict)
     excluded = [verdict for verdict in verdicts if verdict.attribution not in ("signal", "shared")]
-    listed, bench = own[:_MOST_SERIES] + excluded[:MOST_EXCLUDED], signals.bench(incident)
+    listed = own[:_MOST_SERIES] + excluded[:MOST_EXCLUDED]
     if window := bench.window("metrics"):  # Asked for together, the figures come quicker than item by item.
         bench.measure([(series_query(verdict.series).template, window) for verdict in listed])
     items = (_metric_item(signals, incident, verdict) for verdict in listed)

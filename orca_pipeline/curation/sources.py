@@ -4,11 +4,10 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from functools import cache
 
-import numpy as np
-
 from orca_pipeline.curation.detection import Verdict
 from orca_pipeline.curation.episodes import Pattern
 from orca_pipeline.curation.probes import ProbeKind
+from orca_pipeline.curation.streams import is_among
 
 
 def find_sources(
@@ -59,7 +58,7 @@ def find_sources(
 
 
 def _coincides(verdict: Verdict, others: Sequence[Verdict]) -> bool:
-    return any(np.isin(verdict.episodes, other.episodes).mean() >= 0.5 for other in others)
+    return any(is_among(verdict.episodes, other.episodes).mean() >= 0.5 for other in others)
 
 
 def _place(verdict: Verdict) -> str:

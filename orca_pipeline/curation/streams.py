@@ -25,6 +25,13 @@ def in_micros(periods: Sequence[Period]) -> Ints:
     return np.array([(to_micros(start), to_micros(end)) for start, end in periods], dtype=np.int64).reshape(-1, 2)
 
 
+def is_among(episodes: Ints, members: Ints) -> Flags:
+    """`np.isin`, which is slow for not knowing that the members are sorted."""
+    if not len(members):
+        return np.zeros(episodes.shape, dtype=bool)
+    return np.asarray(members.take(members.searchsorted(episodes), mode="clip") == episodes)
+
+
 def save_streams(folder: Path, time_us: Ints, trace_id: pa.Array, streams: Sequence[Ints]) -> None:
     pq.write_table(pa.table({"time_us": time_us, "trace_id": trace_id}), folder / "episodes.parquet")
     # Stream and episode in one sorted number, so that one search serves all streams at once.
@@ -65,12 +72,12 @@ class Streams:
         return np.diff(self._positions(distinct, edges_us))[inverse, :, 0]
 
     def episodes(self, stream: int, period: Period) -> Ints:
-        start, end = self._positions(np.array([stream]), in_micros([period]))[0, 0]
-        return self._members[start:end] - stream * (len(self.time_us) + 1)
+        first = stream * (len(self.time_us) + 1)
+        start, end = self._members.searchsorted(first + self.time_us.searchsorted(list(map(to_micros, period))))
+        return self._members[start:end] - first
 
     def count_among(self, streams: Ints, episodes: Ints) -> Ints:
         """How many of the given episodes each stream holds."""
         distinct, inverse = np.unique(streams, return_inverse=True)
         wanted = distinct[:, None] * (len(self.time_us) + 1) + episodes
-        found = self._members[np.minimum(np.searchsorted(self._members, wanted), len(self._members) - 1)] == wanted
-        return np.asarray(found.sum(axis=1)[inverse])
+        return np.asarray(is_among(wanted, self._members).sum(axis=1)[inverse])

@@ -37,7 +37,9 @@ def change_of(probe: Probe) -> Change:
 
 
 def build_items(signals: Signals, incident: Incident, *, logs: bool) -> list[Item]:
-    verdicts = signals.verdicts(incident)
+    streams, bench = signals.probes.streams, signals.bench(incident)
+    with bench.copying("logs" if logs else "spans"):
+        verdicts = signals.verdicts(incident)
     by_item: dict[str, list[Verdict]] = defaultdict(list)
     for verdict in sorted(verdicts, key=lambda each: (_CLAIM[each.attribution], not each.probe.direct, -each.strength)):
         probe = verdict.probe
@@ -54,7 +56,6 @@ def build_items(signals: Signals, incident: Incident, *, logs: bool) -> list[Ite
     ranked = sorted(by_item.items(), key=lambda entry: (not is_source(entry[1]), -entry[1][0].strength))
     own = [entry for entry in ranked if entry[1][0].attribution in ("signal", "shared")][:MOST_ITEMS]
     excluded = [entry for entry in ranked if entry[1][0].attribution not in ("signal", "shared")][:MOST_EXCLUDED]
-    streams, bench = signals.probes.streams, signals.bench(incident)
     # Asked for together, the figures and the sample traces come quicker than item by item.
     firsts = [group[0] for _, group in own + excluded]
     if window := bench.window("logs" if logs else "spans"):

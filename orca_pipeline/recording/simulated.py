@@ -19,8 +19,7 @@ from orca_pipeline.simulation.engine import Chunk, Simulation
 from orca_pipeline.simulation.model import packaged_system
 from orca_pipeline.simulation.timeline import Injection
 from orca_pipeline.simulation.truth import METRIC_TRUTH, Truth
-from orca_pipeline.telemetry.schema import TableName
-from orca_pipeline.telemetry.store import HOUR
+from orca_pipeline.telemetry.store import HOUR, HourWriter, write_behind
 from orca_pipeline.telemetry.text_columns import sort_key
 
 MAX_LOAD = 100
@@ -68,10 +67,10 @@ def record_simulated(
         shop, start, zone=zone, seed=seed, load=load, rollouts=plan.rollouts, disturbances=plan.disturbances
     )
     recording, truth, moved_series = Recording(out), Truth(out / "truth"), [METRIC_TRUTH.empty_table()]
-    with recording.telemetry.writing() as write_hour:
+    with recording.telemetry.writing() as write_hour, write_behind(truth.write_hour) as write_truth:
         for hours in _chunks(start, end, max(1, int(_CHUNK_HOURS / max(load, 1)))):
             chunk = simulation.advance(min(hours[-1] + HOUR, end), injections)
-            _write(chunk, hours, write_hour, truth)
+            _write(chunk, hours, write_hour, write_truth)
             moved_series.append(chunk.truth["metrics"])
             del chunk
             if progress:
@@ -94,15 +93,13 @@ def _chunks(start: datetime, end: datetime, hours_each: int) -> Iterator[list[da
     return (hours[at : at + hours_each] for at in range(0, len(hours), hours_each))
 
 
-def _write(
-    chunk: Chunk, hours: Sequence[datetime], write_hour: Callable[[TableName, datetime, pa.Table], None], truth: Truth
-) -> None:
+def _write(chunk: Chunk, hours: Sequence[datetime], write_hour: HourWriter, write_truth: HourWriter) -> None:
     for table, records in chunk.telemetry.items():
         for hour, part in zip(hours, _by_hour(records, hours), strict=True):
             write_hour(table, hour, part)
         if table != "metrics":
             for hour, part in zip(hours, _by_hour(chunk.truth[table], hours), strict=True):
-                truth.write_hour(table, hour, part)
+                write_truth(table, hour, part)
 
 
 def _by_hour(records: pa.Table, hours: Sequence[datetime]) -> Iterator[pa.Table]:

@@ -18,7 +18,7 @@ from orca_pipeline.telemetry.scrub_rules import ID_COLUMNS, Scrubber, text_colum
 from orca_pipeline.telemetry.scrub_text import any_name
 from orca_pipeline.telemetry.series import SAMPLE_INTERVAL_US
 from orca_pipeline.telemetry.span_metrics import SpanMetrics
-from orca_pipeline.telemetry.store import HOUR, Telemetry, hour_of, read_ahead
+from orca_pipeline.telemetry.store import HOUR, Telemetry, hour_of
 from orca_pipeline.telemetry.text_columns import Mask, as_mask, compact, encoded, holding, sort_key
 
 _SPAN_METRICS_PREFIX = "traces_span_metrics_"
@@ -28,8 +28,6 @@ _MERGED_RULE = "merged into an equal series"
 # How long before its parent's start, and after its end, a child or a log is still dropped with it.
 _CLOCK_SKEW = timedelta(minutes=2)
 _LATEST_CHILD = HOUR
-# Past this, a further hour in memory costs more than the wait for it.
-_MOST_SPANS_READ_AHEAD = 200_000
 
 
 class ScrubReport(Stored):
@@ -51,9 +49,8 @@ def scrub(raw: Telemetry, out: Telemetry, policy: ScrubPolicy, names: Sequence[s
     span_metrics = SpanMetrics() if raw.files("spans") and _has_span_metrics(raw) else None
     remaining: Counter[TableName] = Counter()
     derived_samples = 0
-    has_room = all(pq.read_metadata(file).num_rows <= _MOST_SPANS_READ_AHEAD for file in raw.files("spans"))
     with out.writing() as write_hour:
-        for hour, records, upcoming in read_ahead(_hours(raw)) if has_room else _hours(raw):
+        for hour, records, upcoming in raw.read_ahead(_hours(raw)):
             scrubber.forget_spans(ended_before=hour - _LATEST_CHILD)
             spans = scrubber.spans(records["spans"], upcoming)
             logs = _sorted("logs", scrubber.logs(records["logs"]))

@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import cache
@@ -18,9 +18,12 @@ from orca_pipeline.telemetry import sql
 from orca_pipeline.telemetry.schema import KNOWN_AT, SCHEMAS, TABLES, TableName
 
 HOUR = timedelta(hours=1)
-_MOST_ROWS_WAITING = 700_000
+_MOST_BYTES_WAITING = 250 * 2**20
+# Past this, a further hour in memory costs more than the wait for it.
+_MOST_SPANS_READ_AHEAD = 400_000
 _HOUR_FORMAT = "%Y-%m-%dT%H"
 
+HourWriter = Callable[[TableName, datetime, pa.Table], None]
 _Part = TypeVar("_Part")
 
 
@@ -42,13 +45,20 @@ def visible_in(table: TableName, period: Period) -> str:
     return f"time >= {sql.literal(period.start)} AND {KNOWN_AT[table]} <= {sql.literal(period.end)}"
 
 
-def read_ahead(parts: Iterator[_Part]) -> Iterator[_Part]:
-    """Each part is read on another thread while the caller works on the one before."""
+@contextmanager
+def write_behind(write: HourWriter) -> Iterator[HourWriter]:
+    """`write` on another thread, so that compressing one hour goes on while the caller makes the next."""
+    pending: deque[tuple[Future[None], int]] = deque()
     with ThreadPoolExecutor(max_workers=1) as pool:
-        upcoming = pool.submit(next, parts, None)
-        while (part := upcoming.result()) is not None:
-            upcoming = pool.submit(next, parts, None)
-            yield part
+
+        def write_hour(table: TableName, hour: datetime, records: pa.Table) -> None:
+            pending.append((pool.submit(write, table, hour, records), records.nbytes))
+            while pending and (pending[0][0].done() or sum(size for _, size in pending) > _MOST_BYTES_WAITING):
+                pending.popleft()[0].result()
+
+        yield write_hour
+        for written, _ in pending:
+            written.result()
 
 
 @contextmanager
@@ -105,20 +115,19 @@ class Telemetry:
         if records.num_rows:
             write_parquet(table, records, self.root / table / hour_file_name(hour))
 
-    @contextmanager
-    def writing(self) -> Iterator[Callable[[TableName, datetime, pa.Table], None]]:
-        """`write_hour` on another thread, so that compressing one hour goes on while the caller makes the next."""
-        pending: deque[tuple[Future[None], int]] = deque()
+    def read_ahead(self, parts: Iterator[_Part]) -> Iterator[_Part]:
+        """Where there is room, each part is read on another thread while the caller works on the one before."""
+        if any(pq.read_metadata(file).num_rows > _MOST_SPANS_READ_AHEAD for file in self.files("spans")):
+            yield from parts
+            return
         with ThreadPoolExecutor(max_workers=1) as pool:
+            upcoming = pool.submit(next, parts, None)
+            while (part := upcoming.result()) is not None:
+                upcoming = pool.submit(next, parts, None)
+                yield part
 
-            def write_hour(table: TableName, hour: datetime, records: pa.Table) -> None:
-                pending.append((pool.submit(self.write_hour, table, hour, records), records.num_rows))
-                while pending and (pending[0][0].done() or sum(rows for _, rows in pending) > _MOST_ROWS_WAITING):
-                    pending.popleft()[0].result()
-
-            yield write_hour
-            for write, _ in pending:
-                write.result()
+    def writing(self) -> AbstractContextManager[HourWriter]:
+        return write_behind(self.write_hour)
 
     def select(self, table: TableName, period: Period | None = None) -> str:
         """A SELECT of the table's records; with a period, of those that an observer at its end would have."""

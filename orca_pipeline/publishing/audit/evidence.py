@@ -17,17 +17,17 @@ import duckdb
 import numpy as np
 import pyarrow as pa
 
-from orca_pipeline.curation.measuring import Figures
+from orca_pipeline.curation.measuring import Figures, finite
 from orca_pipeline.curation.queries import halves
 from orca_pipeline.periods import Period
 from orca_pipeline.publishing.audit.folders import Contents, TaskFolder, each
 from orca_pipeline.publishing.audit.report import CheckResult
 from orca_pipeline.tasks.rca.key import ShownItem
 from orca_pipeline.telemetry import sql
-from orca_pipeline.telemetry.copies import connect_for_copies, copy_table
+from orca_pipeline.telemetry.copies import copy_table
 from orca_pipeline.telemetry.schema import KNOWN_AT, TABLES, TableName
 from orca_pipeline.telemetry.store import Telemetry
-from orca_pipeline.telemetry.text_columns import Mask, encoded, equal_to_any
+from orca_pipeline.telemetry.text_columns import encoded, equal_to_any
 
 _TEXT = r"'[^']*(?:''[^']*)*'"
 _READ = re.compile(
@@ -127,7 +127,7 @@ def _agree(found: float | None, stated: float | None) -> bool:
 def _run(batch: _Batch, queries: Sequence[str]) -> list[_Outcome]:
     telemetry = Telemetry(batch.data)
     try:
-        with telemetry.connect(batch.view) if batch.view else connect_for_copies() as connection:
+        with telemetry.connect(batch.view) if batch.view else sql.connect() as connection:
             connection.execute("SET threads = 1")
             if batch.view:
                 files = (file for table in TABLES for file in telemetry.files(table, batch.view))
@@ -147,17 +147,19 @@ def _copy(connection: sql.Connection, telemetry: Telemetry, queries: Sequence[st
         reads = [(query, read) for query in queries for read in _reads(query) or () if read.table == table]
         if reads:
             words = re.findall(r"\w+", re.sub(_TEXT, " ", " ".join({query for query, _ in reads})).lower())
-            conditions = {read.only for _, read in reads}
-            keep = None if None in conditions else partial(_meeting_any, set(filter(None, conditions)))
-            copy_table(connection, telemetry, table, (read.period for _, read in reads), words, keep)
+            trim = partial(_meeting_any, {read.only for _, read in reads})
+            copy_table(connection, telemetry, table, (read.period for _, read in reads), words, trim)
 
 
-def _meeting_any(conditions: Collection[tuple[str, str]], records: pa.Table) -> Mask:
+def _meeting_any(conditions: Collection[tuple[str, str] | None], records: pa.Table) -> pa.Table:
+    stated = list(filter(None, conditions))
+    if len(stated) < len(conditions):
+        return records
     masks = [
-        equal_to_any(encoded(records[column]), [text for of, text in conditions if of == column])
-        for column in {column for column, _ in conditions}
+        equal_to_any(encoded(records[column]), [text for of, text in stated if of == column])
+        for column in {column for column, _ in stated}
     ]
-    return np.asarray(np.any(masks, axis=0))
+    return records.filter(np.any(masks, axis=0))
 
 
 def _row(connection: sql.Connection, query: str) -> _Row | str:
@@ -166,7 +168,7 @@ def _row(connection: sql.Connection, query: str) -> _Row | str:
         if [statement.type for statement in statements] != [duckdb.StatementType.SELECT]:
             return "it is not one SELECT"
         [row] = connection.execute(statements[0]).fetchmany(2)
-        return tuple(map(_finite, row))
+        return tuple(map(finite, row))
     except duckdb.Error as error:
         return str(error).partition("\n")[0][:200]
     except (ValueError, TypeError):
@@ -180,7 +182,3 @@ def _figures(rows: Iterable[_Row | str]) -> _Outcome:
             return row
         figures += row
     return (figures[0], figures[1]) if len(figures) == 2 else _NOT_TWO_FIGURES
-
-
-def _finite(figure: float | None) -> float | None:
-    return float(figure) if figure is not None and math.isfinite(figure) else None
