@@ -19,6 +19,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import httpx
+import numpy as np
 
 from benchmarks.targets import at_least
 from orca_pipeline.curation.search import find_log_evidence, find_trace_evidence
@@ -36,7 +37,7 @@ SERVICES = """accounting ad cart checkout currency email flagd flagd-ui fraud-de
 NOISE = "flagd.evaluation.v1.Service/EventStream"
 EITHER_SIDE = timedelta(minutes=10)
 MOST_TRACES, PAGE = 100, 10_000
-ROUNDS = 3
+ROUNDS = 5
 
 START = datetime(2026, 4, 19, 14, tzinfo=UTC)
 MINUTES = 120
@@ -140,6 +141,13 @@ def our_stages(signals, incident, out):
     return len(traces.items), len(logs.items)
 
 
+def our_attribution(signals, incident):
+    """The first part of those stages: the ids of the traces in which this incident changed a span or a log."""
+    verdicts = [verdict for verdict in signals.verdicts(incident) if verdict.attribution == "signal"]
+    own = [verdict.episodes for verdict in verdicts if verdict.probe.kind != "rate_down"]  # That holds all traffic.
+    return {signals.probes.streams.trace_id(episode) for episode in np.unique(np.concatenate(own))}
+
+
 def same_records(connection, telemetry, incident):
     """Their two questions put to our store: the ids of the traces, and the number of logs."""
     spans, logs = (telemetry.select(table, window_of(incident)) for table in ("spans", "logs"))
@@ -162,9 +170,9 @@ def compare(folder, server):
     loaded, loading_s = timed(lambda: load_recording(telemetry, settings))
     _, signals_s = timed(lambda: compute_signals(recording, telemetry, folder / "signals"))
 
-    def ours():
+    def ours(search, *arguments):
         signals = Signals(folder / "signals", recording, telemetry)  # New, so that it remembers no earlier round.
-        return [our_stages(signals, each, folder) for each in incidents]
+        return [search(signals, each, *arguments) for each in incidents]
 
     with (
         jaeger_on(server.url) as jaeger,
@@ -175,31 +183,33 @@ def compare(folder, server):
             "theirs": lambda: [
                 (their_traces(jaeger, each, folder), their_logs(opensearch, each, folder)) for each in incidents
             ],
-            "ours": ours,
+            "ours": lambda: ours(our_stages, folder),
+            "attribution": lambda: ours(our_attribution),
             "same": lambda: [same_records(connection, telemetry, each) for each in incidents],
         }
         found = {name: side() for name, side in sides.items()}  # Also warms each side up.
         rounds = [{name: timed(side)[1] / len(incidents) for name, side in sides.items()} for _ in range(ROUNDS)]
-    theirs_s, ours_s, same_s = (statistics.median(each[name] for each in rounds) for name in sides)
+    theirs_s, ours_s, attribution_s, same_s = (statistics.median(each[name] for each in rounds) for name in sides)
 
     print(f"{MINUTES} simulated minutes: {loaded.rows}")
-    for incident, (traces, logs), items, (our_traces, our_logs) in zip(incidents, *found.values(), strict=True):
+    for incident, *each in zip(incidents, *found.values(), strict=True):
+        (traces, logs), items, attributed, (our_traces, our_logs) = each
         print(
             f"{incident.id}: theirs fetched {len(traces)} traces and {logs:,} logs, where our store has "
-            f"{len(our_traces)} and {our_logs:,}; ours found {items[0]} trace and {items[1]} log patterns"
+            f"{len(our_traces)} and {our_logs:,}; ours found {items[0]} trace and {items[1]} log patterns, "
+            f"in {len(attributed)} traces, {len(traces & attributed)} of them among theirs"
         )
-        if not (traces & our_traces and logs and items[0]):
+        if not (traces & our_traces & attributed and logs and items[0]):
             sys.exit("One side found nothing, so the times mean nothing.")
-    print(
-        f"An incident: theirs {theirs_s:.3f} s, our stages {ours_s:.3f} s, their records from our store {same_s:.3f} s"
-    )
-    print(f"Once a recording: indexing in OpenSearch {loading_s:.1f} s, our signals pass {signals_s:.1f} s")
-    with_signals_s = ours_s + signals_s / len(incidents)
-    print(
-        f"Theirs takes {theirs_s / ours_s:.1f} times as long as our stages; {theirs_s / with_signals_s:.1f} with our "
-        f"signals pass; {(theirs_s + loading_s / len(incidents)) / with_signals_s:.1f} with that and their indexing; "
-        f"{theirs_s / same_s:.1f} times as long as fetching the same records from our store"
-    )
+    signals_s, loading_s = signals_s / len(incidents), loading_s / len(incidents)
+    for what, their_s, our_s in (
+        ("Our two stages", theirs_s, ours_s),
+        ("  only finding and attributing the traces and logs", theirs_s, attribution_s),
+        ("  with an incident's share of our signals pass", theirs_s, ours_s + signals_s),
+        ("  with that, and its share of their indexing", theirs_s + loading_s, ours_s + signals_s),
+        ("Fetching their records from our store", theirs_s, same_s),
+    ):
+        print(f"{what:<54} theirs {their_s:7.3f} s, ours {our_s:6.3f} s, {their_s / our_s:5.1f} times")
     return [
         at_least("Finding error traces and logs, faster than ORCA-bench's method by", theirs_s / ours_s, 20, "times")
     ]

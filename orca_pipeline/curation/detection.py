@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import timedelta
-from functools import cached_property
+from functools import cached_property, lru_cache, partial
 
 import numpy as np
 
@@ -68,6 +68,8 @@ class Detection:
         self.usual_rate = (self.usual_hits + 0.5) / (self.usual_exposed + 1)
         self.dispersion = np.ones(len(self.every))
         self.verdicts: dict[int, Verdict] = {}
+        # A candidate is judged and then dated, from the same trials.
+        self._trials = lru_cache(maxsize=1)(partial(probes.trials, period=incident.period))
 
     def run(self) -> list[Verdict]:
         if not self.recorded or not self.fault_free:
@@ -150,7 +152,7 @@ class Detection:
         return "signal", "changed against fault-free time while this incident was on"
 
     def _recurs(self, index: int) -> bool:
-        episodes, is_hit = self.probes.trials(index, self.incident.period)
+        episodes, is_hit = self._trials(index)
         pauses = np.diff(self.probes.streams.time_us[episodes[is_hit]]) > self._burst_us
         share_of_time = _seconds(self.recorded) / _seconds([*self.fault_free, *self.recorded])
         return bool(self._novelty_risk * share_of_time ** pauses.sum() <= _NOVELTY_RISK / 4)
@@ -160,7 +162,7 @@ class Detection:
         return int(min(_LONGEST_BURST.total_seconds(), _seconds(self.recorded) / 4) * 10**6)
 
     def _outlasts_its_worst_burst(self, index: int) -> bool:
-        episodes, is_hit = self.probes.trials(index, self.incident.period)
+        episodes, is_hit = self._trials(index)
         times = self.probes.streams.time_us[episodes]
         excess = np.concatenate([[0], np.cumsum(is_hit - self.usual_rate[index])])
         ends = np.searchsorted(times, times + self._burst_us)
@@ -182,7 +184,7 @@ class Detection:
         self, index: int, attribution: Attribution, reason: str, strength: float, hits: Ints | None = None
     ) -> None:
         if hits is None:
-            episodes, is_hit = self.probes.trials(index, self.incident.period)
+            episodes, is_hit = self._trials(index)
             onset = statistics.first_changed(is_hit, self.usual_rate[index])
             hits = episodes[onset:][is_hit[onset:]]
         self.verdicts[index] = Verdict(
