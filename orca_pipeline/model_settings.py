@@ -6,7 +6,7 @@ from pydantic import field_validator
 
 from orca_pipeline.documents import validate
 from orca_pipeline.errors import InputError
-from orca_pipeline.llm.config import STAGES, ModelSettings, StageChoice, StageModels
+from orca_pipeline.llm.config import STAGES, ModelSettings, RunLimits, StageChoice, StageModels
 
 RULES = "rules"
 ENVIRONMENT_VARIABLES = {
@@ -33,7 +33,7 @@ class ModelsTable(StageModels, StageChoice):
 
     def resolved(self) -> ModelSettings:
         """The whole choice, once every layer is merged."""
-        run = self.model_dump(include={"concurrency", "max_calls", "refresh"})
+        run = self.model_dump(include=set(RunLimits.model_fields))
         if _is_rules(self.model):
             return ModelSettings(**run)
         common = self.model_dump(include=set(StageChoice.model_fields), exclude_none=True)
@@ -49,7 +49,7 @@ class ModelsTable(StageModels, StageChoice):
                 stages[stage] = {"provider": _usual_provider(choice)} | choice
         if common and not self.model and not stages:
             raise InputError("has no effect without a `model`", place=f"models.{next(iter(common))}")
-        return validate(ModelSettings, run | stages, "the models' settings")
+        return validate(ModelSettings, run | {"by_stage": stages}, "the models' settings")
 
 
 def merge_models(lower: dict[str, Any], upper: dict[str, Any]) -> dict[str, Any]:

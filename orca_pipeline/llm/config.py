@@ -1,10 +1,10 @@
 """Which model each stage uses. A key is never a setting, so these are safe to show and to store."""
 
 import re
-from typing import Annotated, Literal, Self, get_args
+from typing import Annotated, Literal, get_args
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
 
 from orca_pipeline.documents import Model
 
@@ -79,15 +79,7 @@ class StageChoice(_Discreet):
     timeout_s: Seconds | None = None
 
 
-class StageModels(_Discreet):
-    """What each stage does differently, and the limits of a run."""
-
-    metric_families: StageChoice | Literal["rules"] | None = None
-    rubrics: StageChoice | Literal["rules"] | None = None
-    questions: StageChoice | Literal["rules"] | None = None
-    answers: StageChoice | Literal["rules"] | None = None
-    judge: StageChoice | Literal["rules"] | None = None
-    telemetry_calls: StageChoice | Literal["rules"] | None = None
+class RunLimits(_Discreet):
     concurrency: int = Field(default=4, ge=1, le=256)
     """How many requests a stage has in flight."""
     max_calls: int | None = Field(default=None, ge=0)
@@ -96,41 +88,24 @@ class StageModels(_Discreet):
     """Ask again what is already cached."""
 
 
-class ModelSettings(StageModels):
-    """The models of a run. With none, rules and templates do every stage's job."""
+class StageModels(RunLimits):
+    """What each stage does differently."""
 
-    default: ModelChoice | None = None
+    metric_families: StageChoice | Literal["rules"] | None = None
+    rubrics: StageChoice | Literal["rules"] | None = None
+    questions: StageChoice | Literal["rules"] | None = None
+    answers: StageChoice | Literal["rules"] | None = None
+    judge: StageChoice | Literal["rules"] | None = None
+    telemetry_calls: StageChoice | Literal["rules"] | None = None
 
-    @field_validator(*STAGES, mode="before")
-    @classmethod
-    def _one_reading(cls, value: object) -> StageChoice | Literal["rules"] | None:
-        # A plain union would report a mistake once for each of its members.
-        if isinstance(value, str):
-            if _folded(value) != "rules":
-                raise ValueError('must be "rules", or a table such as { model = "NAME" }')
-            return "rules"
-        return None if value is None else StageChoice.model_validate(value)
 
-    @model_validator(mode="after")
-    def _complete(self) -> Self:
-        for stage in STAGES:
-            self.for_stage(stage)
-        return self
+class ModelSettings(RunLimits):
+    """The models of a run, once every layer of the settings is merged."""
+
+    by_stage: dict[str, ModelChoice] = Field(default_factory=dict)
 
     def for_stage(self, name: str) -> ModelChoice | None:
         """The stage's model, or None where rules do its job."""
         if name not in STAGES:
             raise KeyError(name)
-        override: StageChoice | str | None = getattr(self, name)
-        if not isinstance(override, StageChoice):
-            return None if override else self.default
-        inherited = self.default.model_dump(exclude_none=True) if self.default else {}
-        given = override.model_dump(exclude_none=True)
-        # A key belongs to its endpoint, and an endpoint and a model to their provider.
-        for key, dependents in (("provider", ("model", "base_url", "api_key_env")), ("base_url", ("api_key_env",))):
-            if key in given and given[key] != inherited.get(key):
-                inherited = {field: value for field, value in inherited.items() if field not in dependents}
-        merged = inherited | given
-        if missing := [key for key in ("provider", "model") if key not in merged]:
-            raise ValueError(f"{name} needs `{missing[0]}`, which it cannot take from `default`")
-        return ModelChoice.model_validate(merged)
+        return self.by_stage.get(name)

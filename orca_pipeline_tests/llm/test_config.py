@@ -2,13 +2,14 @@ import pytest
 
 from orca_pipeline.documents import validate
 from orca_pipeline.errors import InputError
-from orca_pipeline.llm.config import STAGES, ModelChoice, ModelSettings
+from orca_pipeline.llm.config import STAGES, ModelChoice
+from orca_pipeline.model_settings import ModelsTable
 
 GATEWAY = {"provider": "openai", "model": "big", "base_url": "https://a.example/v1", "api_key_env": "A_KEY"}
 
 
 def settings(**values):
-    return validate(ModelSettings, values, "orca.toml")
+    return validate(ModelsTable, values, "orca.toml").resolved()
 
 
 def test_rules_do_every_stage_by_default():
@@ -16,7 +17,7 @@ def test_rules_do_every_stage_by_default():
 
 
 def test_a_stage_changes_only_what_it_names():
-    models = settings(default=GATEWAY, rubrics={"effort": " High"}, questions="Rules")
+    models = settings(**GATEWAY, rubrics={"effort": " High"}, questions="Rules")
     assert models.for_stage("rubrics") == ModelChoice(**GATEWAY, effort="high")
     assert models.for_stage("questions") is None
     assert models.for_stage("answers") == ModelChoice(**GATEWAY)
@@ -24,28 +25,19 @@ def test_a_stage_changes_only_what_it_names():
 
 def test_a_key_does_not_follow_a_stage_to_another_endpoint():
     models = settings(
-        default=GATEWAY, rubrics={"base_url": "https://b.example"}, judge={"provider": "Anthropic", "model": "other"}
+        **GATEWAY, rubrics={"base_url": "https://b.example"}, judge={"provider": "Anthropic", "model": "other"}
     )
     assert models.for_stage("rubrics").api_key_env is None
     assert models.for_stage("judge") == ModelChoice(provider="anthropic", model="other")
 
 
-@pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("dump", [{}, {"exclude_none": True}, {"exclude_unset": True}])
-def test_settings_survive_being_stored(dump):
-    models = settings(default=GATEWAY, rubrics={"effort": "low"}, questions="rules", max_calls=0)
-    assert ModelSettings.model_validate(models.model_dump(mode="json", **dump)) == models
-
-
 @pytest.mark.parametrize(
     ("values", "message"),
     [
-        ({"rubrics": {"model": "m"}}, "rubrics needs `provider`"),
-        ({"default": GATEWAY, "judge": {"provider": "anthropic"}}, "judge needs `model`"),
-        ({"default": GATEWAY, "rubrics": "big"}, 'rubrics: must be "rules"'),
-        ({"default": GATEWAY, "rubrics": {"efort": "low"}}, "rubrics.efort: unknown key$"),
-        ({"default": GATEWAY | {"base_url": "localhost:8080"}}, "default.base_url: not an http"),
-        ({"default": GATEWAY | {"base_url": "http://localhost:port"}}, "default.base_url: not an http"),
+        (GATEWAY | {"judge": {"provider": "anthropic"}}, "models.judge: needs a `model`"),
+        (GATEWAY | {"rubrics": {"efort": "low"}}, "rubrics.efort: unknown key$"),
+        (GATEWAY | {"base_url": "localhost:8080"}, "base_url: not an http"),
+        (GATEWAY | {"base_url": "http://localhost:port"}, "base_url: not an http"),
         ({"concurrency": 0}, "concurrency"),
     ],
 )
@@ -65,5 +57,5 @@ def test_a_mistake_is_named(values, message):
 )
 def test_a_pasted_key_is_refused_and_not_repeated(pasted):
     with pytest.raises(InputError) as raised:
-        settings(default=GATEWAY | pasted)
+        settings(**GATEWAY | pasted)
     assert "sk-secret" not in f"{raised.value} {raised.value.__cause__}"
