@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, field_validator
 
 from orca_pipeline.cluster.config import ClusterSettings
 from orca_pipeline.documents import Model, ModelT, read_document, validate
@@ -116,6 +116,14 @@ class Settings(Source):
     """The agents' jobs that the results assets read. No build reads it."""
     cluster: ClusterSettings | None = None
     """The database, bucket and queue that several machines share. It is no part of any result's key."""
+
+    @field_validator("data", "schedule", "files", "tasks", "overrides", "source_code", mode="before")
+    @classmethod
+    def _names_a_path(cls, value: object) -> object:
+        """Python would read an empty path as the current folder."""
+        if isinstance(value, str) and not value.strip():
+            raise ValueError("is empty; give a path, or leave the key out")
+        return value
 
     @property
     def source(self) -> Source | None:

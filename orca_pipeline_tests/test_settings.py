@@ -57,6 +57,8 @@ def test_a_flag_that_chooses_recordings_replaces_the_files_choice(tmp_path):
         ('schedule = "a"\nfrom = "b"', "not both"),
         ('from = "b"\nseed = 1', "seed: applies only to a new simulated recording"),
         ('recordings = ["a"]\nname = "b"', "name: names a new recording"),
+        ('data = ""', "data: is empty"),
+        ('from = " "', "from: is empty"),
         ('time_zone = "UTC"', "time_zone: applies only to `from`"),
     ],
 )

@@ -22,7 +22,6 @@ from orca_pipeline.stages import revision as revisions
 from orca_pipeline.stages.audit import audit, failed_gates, read_audit
 from orca_pipeline.stages.cache import Step
 from orca_pipeline.stages.pipeline import Pipeline
-from orca_pipeline.tasks.episodes.episode import Skipped
 from orca_pipeline.tasks.rca.task import DIFFICULTIES
 from orca_pipeline.tasks.rca.writer import INDEX_FILE, TaskIndex
 from orca_pipeline.tasks.rejection import Rejection
@@ -41,7 +40,7 @@ def _by_recording(step: Callable[[Pipeline, str], Step]) -> Callable[[Pipeline, 
     return lambda pipeline, _: {name: step(pipeline, name) for name in pipeline.recordings}
 
 
-def _rejects(rejections: Iterable[Rejection | Skipped]) -> Metadata:
+def _rejects(rejections: Iterable[Rejection]) -> Metadata:
     by_reason: dict[tuple[str, str], list[str]] = {}
     for rejection in rejections:
         by_reason.setdefault((rejection.stage, rejection.reason), []).append(rejection.subject)

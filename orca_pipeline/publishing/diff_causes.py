@@ -15,9 +15,9 @@ from orca_pipeline.publishing.sheets import read_rejections
 from orca_pipeline.recording.recording import Recording
 from orca_pipeline.tasks.rca.key import EVIDENCE_FILE
 from orca_pipeline.tasks.rca.task import Spec, Task
+from orca_pipeline.tasks.rejection import EXCLUDED
 
 CODE = "code version"
-_EXCLUDED = "excluded by the settings"
 _SEARCHES = ("error_traces", "error_logs", "metric_changes", "frontend_symptoms")
 # Parts of the recording that keys hold by a digest of their own.
 _OF_THE_RECORDING = ("incident", "system", "fault")
@@ -45,7 +45,7 @@ class Side:
     def __init__(self, revision: Revision, described: Input) -> None:
         self.input = described
         self.rejections = dict(read_rejections(revision.path, described.name))
-        self.excluded = {subject for subject, reason in self.rejections.items() if reason == _EXCLUDED}
+        self.excluded = {subject for subject, reason in self.rejections.items() if reason == EXCLUDED}
         incidents = Recording(revision.path / described.path).incidents
         self.faults = {incident.id: incident.fault for incident in incidents}
         runs = stage_runs(described.provenance, {*self.faults, *self.faults.values()}, revision.path / MANIFEST_FILE)

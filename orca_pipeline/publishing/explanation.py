@@ -14,14 +14,13 @@ from pydantic_core import to_jsonable_python
 from orca_pipeline.curation.evidence import Evidence, Item, Origin, Sample, Suspect
 from orca_pipeline.documents import Model, Stored
 from orca_pipeline.errors import InputError
-from orca_pipeline.identity import file_name
 from orca_pipeline.periods import Instant, Period
 from orca_pipeline.publishing.manifest import MANIFEST_FILE, Input, TaskRecord
 from orca_pipeline.publishing.receipts import StageRun, models_of, stage_runs
 from orca_pipeline.publishing.revision import Revision, find_task
 from orca_pipeline.recording.recording import Recording, Source
 from orca_pipeline.tasks import harbor
-from orca_pipeline.tasks.rca.key import ShownItem
+from orca_pipeline.tasks.rca.key import ShownItem, rubric_file_names
 from orca_pipeline.tasks.rca.task import Cause, Task
 from orca_pipeline.telemetry.schema import TableName
 
@@ -220,7 +219,7 @@ class _Explainer:
         others = Counter(item.attribution for item in (*whole.items, *whole.excluded) if item.id not in cited)
         return ExplainedRubric(
             incident_id=incident_id,
-            rubric_file=f"{task_path}/tests/rubrics/{file_name(incident_id)}.json",
+            rubric_file=f"{task_path}/tests/rubrics/{rubric_file_names(self._task)[incident_id]}",
             evidence_file=file,
             facts={
                 "feature_flag": self._fact(whole.incident.fault, "event_log"),

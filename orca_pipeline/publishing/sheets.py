@@ -8,11 +8,11 @@ from orca_pipeline.errors import InputError
 from orca_pipeline.publishing.manifest import TaskRecord
 from orca_pipeline.sheets import to_csv, unescaped
 from orca_pipeline.tasks.rca.writer import package_name
-from orca_pipeline.tasks.rejection import Rejection
+from orca_pipeline.tasks.rejection import EPISODES_STAGE, TRIAGE_STAGE, Rejection
 from orca_pipeline.tasks.rendering import utc
 
 REJECTED_FILE = "rejected.csv"
-_OTHER_KINDS = ("triage", "episodes")
+_OTHER_KINDS = (TRIAGE_STAGE, EPISODES_STAGE)
 TASK_COLUMNS = (
     "task_id", "package_name", "qid", "granularity", "section", "phrasing", "ttd_minutes", "offset_minutes",
     "range_window", "broad_category", "reported_period_start", "reported_period_end", "reported_correctly_specified",

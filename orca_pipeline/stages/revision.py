@@ -15,7 +15,6 @@ from orca_pipeline.stages.flags import RESULT_FILE, cases_in
 from orca_pipeline.stages.gates import grade_stock_answers
 from orca_pipeline.stages.pipeline import Pipeline
 from orca_pipeline.stages.recordings import open_recording, open_telemetry, recorded
-from orca_pipeline.tasks.rejection import Rejection
 from orca_pipeline.tasks.splits import split_periods
 
 DATASET_REVISION = Stage("dataset_revision", __name__, ("publishing.revision", "tasks.splits", "stages.gates"))
@@ -38,7 +37,6 @@ def dataset_revision(pipeline: Pipeline) -> Step:
         recording, decided = open_recording(pipeline, name), tasks.read_answers(tasks.answers(pipeline, name).require())
         triaged = triage.triage_tasks(pipeline, name).require()
         played = episodes.read_episodes(episodes.rl_episodes(pipeline, name).require())
-        skipped = (Rejection(**row.model_dump()) for row in played.rejected)
         return Part(
             name=name,
             recording=recording,
@@ -46,7 +44,7 @@ def dataset_revision(pipeline: Pipeline) -> Step:
             telemetry_digest=tasks.data_digest(pipeline, name),
             evidence=tasks.evidence_in(tasks.rubrics_of(pipeline, name)),
             tasks=decided.tasks,
-            rejected=(*decided.rejected, *triage.read_summary(triaged).rejected, *skipped),
+            rejected=(*decided.rejected, *triage.read_summary(triaged).rejected, *played.rejected),
             triage=triaged.folder,
             episodes=played.episodes,
             splits=split_periods(recording),

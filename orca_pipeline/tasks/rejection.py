@@ -2,6 +2,12 @@
 
 from orca_pipeline.documents import Model
 
+EXCLUDED = "excluded by the settings"
+"""The reason for an incident that `exclude` names."""
+
+TRIAGE_STAGE, EPISODES_STAGE = "triage", "episodes"
+"""Every other stage drops RCA tasks."""
+
 
 class Rejection(Model):
     """A row of `rejected.csv`."""

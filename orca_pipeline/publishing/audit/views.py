@@ -22,7 +22,7 @@ from orca_pipeline.telemetry.scrub_text import any_name
 
 _OPENFEATURE_STATE = "feature_flag[._](?:key|variant|result|evaluation|provider)"
 _FLAG_SETTING = re.compile(r"""defaultVariant\\?["']?\s*[:=]\s*\\?["']?(?!hidden\b)[\w%.-]+""")
-_SETTINGS_SUFFIXES = (".json", ".yaml", ".yml", ".toml", ".md", ".txt", ".orig", ".bak")
+_SETTINGS_SUFFIXES = (".json", ".jsonc", ".json5", ".yaml", ".yml", ".toml", ".md", ".txt", ".orig", ".bak")
 _SECOND = timedelta(seconds=1)  # An instruction states whole seconds.
 
 
@@ -112,7 +112,7 @@ class _FlagSearch:
         found = []
         for name, content in read_files(folder).items():
             text = f"{name}\n{content.decode(errors='replace')}"
-            settings = _FLAG_SETTING.findall(text) if name.endswith(_SETTINGS_SUFFIXES) else []
+            settings = _FLAG_SETTING.findall(text) if name.lower().endswith(_SETTINGS_SUFFIXES) else []
             telling = [*settings, *(incident for incident in self._secrets(recordings)[1] if incident in text)]
             found += [f"{SOURCE_FOLDER}/{name} holds {phrase!r}" for phrase in telling]
         return found

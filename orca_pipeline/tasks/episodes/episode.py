@@ -7,6 +7,7 @@ from pydantic import BeforeValidator, Field
 from orca_pipeline.documents import Model, Stored
 from orca_pipeline.periods import Period
 from orca_pipeline.recording.events import Kind
+from orca_pipeline.tasks.rejection import Rejection
 
 Split = Literal["public", "private"]
 Tier = Literal["easy", "medium", "hard"]
@@ -125,19 +126,10 @@ class Episode(Stored):
     key: Key
 
 
-class Skipped(Model):
-    """A row of `rejected.csv`, declared here so that playing needs none of the pipeline."""
-
-    recording: str
-    subject: str
-    stage: str = "episodes"
-    reason: str
-
-
 class Episodes(Stored):
     episodes: tuple[Episode, ...] = ()
     """In order of id."""
-    rejected: tuple[Skipped, ...] = ()
+    rejected: tuple[Rejection, ...] = ()
 
 
 def reachable(edges: dict[str, tuple[str, ...]], service: str) -> set[str]:

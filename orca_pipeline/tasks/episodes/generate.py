@@ -14,11 +14,12 @@ from orca_pipeline.recording.events import Incident
 from orca_pipeline.recording.recording import Recording
 from orca_pipeline.recording.secrets import secret_names
 from orca_pipeline.tasks.episodes.casting import Scene, UnfitError
-from orca_pipeline.tasks.episodes.episode import Episode, Episodes, Skipped, Split, Tier
+from orca_pipeline.tasks.episodes.episode import Episode, Episodes, Split, Tier
 from orca_pipeline.tasks.episodes.moments import Moment, Outage, find_outages
 from orca_pipeline.tasks.episodes.readings import Reading, measure, pattern_of
 from orca_pipeline.tasks.episodes.report import flags_named, write_report
 from orca_pipeline.tasks.episodes.service_map import ServiceMap, read_service_map
+from orca_pipeline.tasks.rejection import EPISODES_STAGE, Rejection
 from orca_pipeline.telemetry import sql
 from orca_pipeline.telemetry.schema import TABLES
 from orca_pipeline.telemetry.store import Telemetry
@@ -53,9 +54,10 @@ def make_episodes(
             )
             episodes += maker.make(connection, telemetry)
     rejected = (
-        Skipped(
+        Rejection(
             recording=name,
             subject=incident.id,
+            stage=EPISODES_STAGE,
             reason=_unusable(incident, evidence, excluded)
             or reasons.get(incident.id, "it is too short, or has no fault-free time before it in its split"),
         )
@@ -105,7 +107,6 @@ class _Maker:
 
         def measure_apart(outage: Outage) -> list[list[Reading]]:
             with connection.cursor() as cursor:
-                cursor.execute("SET TimeZone = 'UTC'")
                 return measure(cursor, telemetry, outage, metrics)
 
         with ThreadPoolExecutor(_OUTAGES_AT_ONCE) as pool:

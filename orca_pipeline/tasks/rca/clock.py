@@ -46,6 +46,10 @@ def part_of_day(moment: datetime, zone: ZoneInfo, parts_later: int = 0) -> tuple
     return _PARTS_OF_DAY[index % len(_PARTS_OF_DAY)][0], Period(start_of(index), start_of(index + 1))
 
 
+def say_time(local: datetime) -> str:
+    return f"{local.hour % 12 or 12}:{local.minute:02} {'AM' if local.hour < 12 else 'PM'}"
+
+
 def say_day(moment: datetime, present: datetime, zone: ZoneInfo) -> str:
     day = moment.astimezone(zone).date()
     days_ago = (present.astimezone(zone).date() - day).days
@@ -72,5 +76,4 @@ def _moment_words(moment: datetime, present: datetime, zone: ZoneInfo) -> tuple[
     # When the clocks go back, an hour comes twice, and only EDT or EST says which is meant.
     if local.replace(fold=0).utcoffset() == local.replace(fold=1).utcoffset():
         label = _ZONE_LABELS.get(zone.key, label)
-    clock = f"{local.hour % 12 or 12}:{local.minute:02} {'AM' if local.hour < 12 else 'PM'}"
-    return clock, say_day(moment, present, zone), label
+    return say_time(local), say_day(moment, present, zone), label

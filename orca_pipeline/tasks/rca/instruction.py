@@ -6,6 +6,7 @@ from zoneinfo import ZoneInfo
 from orca_pipeline.grading.findings import KINDS
 from orca_pipeline.grading.scoring import ONSET_TOLERANCE
 from orca_pipeline.tasks.layout import SOURCE_MOUNT, TELEMETRY_MOUNT, EnvironmentName, Variant
+from orca_pipeline.tasks.rca.clock import say_time
 from orca_pipeline.tasks.rca.task import Spec
 from orca_pipeline.tasks.rendering import line, template
 from orca_pipeline.tasks.sql_command import DEFAULT_MAX_ROWS
@@ -19,9 +20,8 @@ _DAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Su
 
 def render_instruction(spec: Spec, variant: Variant = "telemetry", environment: EnvironmentName = "sql") -> str:
     local = spec.present.astimezone(ZoneInfo(spec.time_zone))
-    clock = f"{local.hour % 12 or 12}:{local.minute:02} {'AM' if local.hour < 12 else 'PM'}"
     return template("rca", "instruction.md").render(
-        present_local=f"{clock} on {_DAYS[local.weekday()]} in {spec.time_zone}",
+        present_local=f"{say_time(local)} on {_DAYS[local.weekday()]} in {spec.time_zone}",
         present=_utc(spec.present),
         complaint=line(spec.complaint),
         reported=line(spec.reported_styled),

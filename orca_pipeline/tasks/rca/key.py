@@ -11,7 +11,7 @@ from orca_pipeline.curation.rubric import render_rubric
 from orca_pipeline.documents import FORMAT_VERSION, Model, Stored
 from orca_pipeline.errors import RunError
 from orca_pipeline.grading.scoring import Key, KeyCause
-from orca_pipeline.identity import file_name
+from orca_pipeline.identity import digest, file_name
 from orca_pipeline.tasks.environment import packaged
 from orca_pipeline.tasks.harbor import Files
 from orca_pipeline.tasks.rca.task import Cause, Task
@@ -78,10 +78,21 @@ def quiet_window(task: Task) -> dict[str, JsonValue]:
     return {"quiet_window_start": utc(task.quiet_window.start), "quiet_window_end": utc(task.quiet_window.end)}
 
 
+def rubric_file_names(task: Task) -> dict[str, str]:
+    """By incident id. They differ in more than letter case, which some file systems ignore."""
+    names: dict[str, str] = {}
+    for step in (step for cause in task.causes for step in cause.shown_incident_ids):
+        name = f"{file_name(step)}.json"
+        is_taken = name.lower() in map(str.lower, names.values())
+        names[step] = f"{file_name(step)}-{digest(step)[:10]}.json" if is_taken else name
+    return names
+
+
 def answer_files(task: Task, evidence: Mapping[str, Evidence]) -> Files:
     shown = {step: _as_of(task, step, evidence) for cause in task.causes for step in cause.shown_incident_ids}
     rubrics = {step: render_rubric(found) for step, found in shown.items()}
     items = {step: tuple(map(ShownItem.model_validate, found.items)) for step, found in shown.items()}
+    names = rubric_file_names(task)
     expected = {
         "format_version": FORMAT_VERSION,
         **answer_key(task).to_json(),
@@ -90,16 +101,12 @@ def answer_files(task: Task, evidence: Mapping[str, Evidence]) -> Files:
         **quiet_window(task),
         "complaint": task.complaint,
         "window": [utc(moment) for moment in task.window],
-        "rubrics": {
-            f"{file_name(step)}.json": cause.incident_ids[0]
-            for cause in task.causes
-            for step in cause.shown_incident_ids
-        },
+        "rubrics": {names[step]: cause.incident_ids[0] for cause in task.causes for step in cause.shown_incident_ids},
     }
     return {
         "tests/expected.json": to_json(expected),
         EVIDENCE_FILE: ShownEvidence(items=items).model_dump_json().encode() + b"\n",
-        **{f"tests/rubrics/{file_name(step)}.json": to_json(rubric) for step, rubric in rubrics.items()},
+        **{f"tests/rubrics/{names[step]}": to_json(rubric) for step, rubric in rubrics.items()},
         "solution/solve.sh": packaged("tasks/rca/templates/solve.sh"),
         "solution/findings.json": to_json({"causes": [_claim(cause) for cause in task.causes]}),
         "solution/report.md": _report(task, shown, rubrics).encode(),

@@ -29,7 +29,7 @@ from orca_pipeline.tasks.rca.questions import Question, Questions
 from orca_pipeline.tasks.rca.task import DIFFICULTIES, Spec
 from orca_pipeline.tasks.rca.timing import Timer, Timing, Unfit
 from orca_pipeline.tasks.rca.visibility import Visibility
-from orca_pipeline.tasks.rejection import Rejection
+from orca_pipeline.tasks.rejection import EXCLUDED, Rejection
 
 STAGE = "task_specs"
 _MEASUREMENTS_PER_TWIN = 4
@@ -61,7 +61,7 @@ def plan_specs(
     for incident in recording.incidents:
         found, asked = evidence.get(incident.id), questions.get(incident.id)
         if incident.id in excluded:
-            planner.reject(incident.id, "excluded by the settings")
+            planner.reject(incident.id, EXCLUDED)
         elif found is None:
             planner.reject(incident.id, "it has not been curated", "rubrics")
         elif found.status != "accepted":

@@ -9,7 +9,7 @@ from orca_pipeline.identity import seed_for
 from orca_pipeline.periods import Period
 from orca_pipeline.recording.recording import Recording
 from orca_pipeline.recording.secrets import secret_names, telling_ids
-from orca_pipeline.tasks.rejection import Rejection
+from orca_pipeline.tasks.rejection import TRIAGE_STAGE, Rejection
 from orca_pipeline.tasks.splits import Split
 from orca_pipeline.tasks.triage.causes import Cause, find_causes
 from orca_pipeline.tasks.triage.composing import Composer, Draft
@@ -27,7 +27,6 @@ from orca_pipeline.tasks.triage.patterns import LogPatterns
 from orca_pipeline.tasks.triage.scenario import Scenario, Scenarios
 from orca_pipeline.telemetry.store import Telemetry
 
-STAGE = "triage"
 MOST_PAGES = 32
 FEWEST_NOISY_PAGES = 5
 MOST_SHARED = 0.5
@@ -59,7 +58,9 @@ def plan_scenarios(
         causes = find_causes(recording.incidents, recording.changes, evidence, frozenset(excluded), clock)
         if clock.ticks < METRIC_MINUTES:
             reason = f"the {split} split is shorter than a scenario's {METRIC_MINUTES} minutes"
-            rejected += [Rejection(recording=name, subject=cause.id, stage=STAGE, reason=reason) for cause in causes]
+            rejected += [
+                Rejection(recording=name, subject=cause.id, stage=TRIAGE_STAGE, reason=reason) for cause in causes
+            ]
         if clock.ticks < METRIC_MINUTES or not causes:
             continue
         changes = [change for change in recording.changes if period.holds(change.time)]
@@ -77,7 +78,7 @@ def plan_scenarios(
             left_out.update(draft.batch.left_out.values())
             search.used.update(root.cause for root in draft.real)
         rejected += [
-            Rejection(recording=name, subject=cause.id, stage=STAGE, reason=search.reason(cause))
+            Rejection(recording=name, subject=cause.id, stage=TRIAGE_STAGE, reason=search.reason(cause))
             for cause in causes
             if cause not in search.used
         ]

@@ -3,7 +3,6 @@
 `row.model_dump(mode="json")` is a row as its file holds it.
 """
 
-from datetime import UTC, datetime
 from typing import Annotated, Any, Literal, get_args
 
 from pydantic import Field, PlainSerializer, SerializerFunctionWrapHandler, model_serializer
@@ -13,6 +12,7 @@ from orca_pipeline.periods import Instant, Period
 from orca_pipeline.recording.alerts import PRODUCTION, Severity
 from orca_pipeline.recording.recording import Source
 from orca_pipeline.tasks.rejection import Rejection
+from orca_pipeline.tasks.rendering import utc
 from orca_pipeline.tasks.splits import Split
 
 Verdict = Literal["page", "suppress"]
@@ -29,11 +29,7 @@ TROUBLES: tuple[Trouble, ...] = get_args(Trouble)
 NOISES: tuple[Noise, ...] = get_args(Noise)
 
 
-def _to_the_second(moment: datetime) -> str:
-    return f"{moment.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"
-
-
-Timestamp = Annotated[Instant, PlainSerializer(_to_the_second, when_used="json")]
+Timestamp = Annotated[Instant, PlainSerializer(utc, when_used="json")]
 
 
 class _Sparse(Model):

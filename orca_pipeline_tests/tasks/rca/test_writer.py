@@ -102,3 +102,14 @@ def test_a_tolerated_event_of_unknown_service_needs_the_right_start():
         return score([Claim("payment", "errors", at(minutes))], answer_key(task)).rewards["reward"]
 
     assert (reward(("payment",), 105), reward((), 105), reward((), 72)) == (1, 0, 1)
+
+
+def test_ids_that_differ_only_in_letter_case_keep_a_rubric_each_on_any_file_system(recording, tmp_path):
+    twin = PAYMENT.model_copy(update={"id": PAYMENT.id.upper(), "fault": "otherFailure"})
+    both = make_task(PAYMENT, causes=(make_cause(PAYMENT), make_cause(twin)))
+    [task] = write_part(make_part(recording, incidents=(PAYMENT, twin), tasks=[both]), tmp_path).tasks
+    tests = tmp_path / task.path / "tests"
+    named = json.loads((tests / "expected.json").read_text())["rubrics"]
+    assert len({name.lower() for name in named}) == 2
+    flags = {cause: json.loads((tests / "rubrics" / name).read_text())["feature_flag"] for name, cause in named.items()}
+    assert flags == {PAYMENT.id: PAYMENT.fault, twin.id: twin.fault}
