@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from orca_pipeline.cli._options import option
 from orca_pipeline.cli.shared import Shared, program_name, shown
 
 if TYPE_CHECKING:
@@ -14,51 +15,68 @@ if TYPE_CHECKING:
 _MOST_REJECTS_SHOWN = 5
 
 
-def _option(name: str, metavar: str, text: str) -> object:
-    return typer.Option(name, metavar=metavar, help=text, show_default=False)
-
-
 def build(
     shared: Shared,
     schedule: Annotated[
-        Path | None, _option("--schedule", "FILE", "Simulate this schedule. Default: the demo's.")
+        Path | None, option("--schedule", metavar="FILE", text="Simulate this schedule. Default: the demo's.")
     ] = None,
-    days: Annotated[int | None, _option("--days", "N", "Record this many of the schedule's days.")] = None,
-    seed: Annotated[int | None, _option("--seed", "N", "Seed the simulated shop. Default: from the salt.")] = None,
-    load: Annotated[float | None, _option("--load", "X", "Multiply the simulated shop's traffic.")] = None,
-    files: Annotated[Path | None, _option("--from", "DIR", "Read telemetry files, or a snapshot tarball.")] = None,
+    days: Annotated[int | None, option("--days", metavar="N", text="Record this many of the schedule's days.")] = None,
+    seed: Annotated[
+        int | None, option("--seed", metavar="N", text="Seed the simulated shop. Default: from the salt.")
+    ] = None,
+    load: Annotated[float | None, option("--load", metavar="X", text="Multiply the simulated shop's traffic.")] = None,
+    files: Annotated[
+        Path | None, option("--from", metavar="DIR", text="Read telemetry files, or a snapshot tarball.")
+    ] = None,
     time_zone: Annotated[
-        str | None, _option("--time-zone", "ZONE", "With --from: the users' zone. Default: UTC.")
+        str | None, option("--time-zone", metavar="ZONE", text="With --from: the users' zone. Default: UTC.")
     ] = None,
-    name: Annotated[str | None, _option("--name", "NAME", "Name the new recording. Default: after its source.")] = None,
+    name: Annotated[
+        str | None, option("--name", metavar="NAME", text="Name the new recording. Default: after its source.")
+    ] = None,
     recordings: Annotated[
-        list[str] | None, _option("--recording", "NAME", "Use a stored recording. Repeatable.")
+        list[str] | None, option("--recording", metavar="NAME", text="Use a stored recording. Repeatable.")
     ] = None,
     exclude: Annotated[
         list[str] | None,
-        _option("--exclude", "GLOB", "Make no task of [recording/]id or [recording/]flag. Repeatable."),
+        option("--exclude", metavar="GLOB", text="Make no task of [recording/]id or [recording/]flag. Repeatable."),
     ] = None,
-    tasks: Annotated[Path | None, _option("--tasks", "FILE", "The task matrix. Default: the packaged one.")] = None,
+    tasks: Annotated[
+        Path | None, option("--tasks", metavar="FILE", text="The task matrix. Default: the packaged one.")
+    ] = None,
     flags: Annotated[
-        list[str] | None, _option("--flag", "NAME", "Curate this flag again, past the cache. Repeatable.")
+        list[str] | None, option("--flag", metavar="NAME", text="Curate this flag again, past the cache. Repeatable.")
     ] = None,
-    model: Annotated[str | None, _option("--model", "NAME", "Label and word with this model, or `rules`.")] = None,
-    provider: Annotated[str | None, _option("--provider", "NAME", "Its protocol: openai or anthropic.")] = None,
-    base_url: Annotated[str | None, _option("--base-url", "URL", "Its endpoint. Default: the provider's.")] = None,
-    api_key_env: Annotated[str | None, _option("--api-key-env", "NAME", "The variable that holds its key.")] = None,
-    effort: Annotated[str | None, _option("--effort", "LEVEL", "How hard it reasons, such as low or high.")] = None,
-    max_calls: Annotated[int | None, _option("--max-calls", "N", "Stop the build after N model calls.")] = None,
+    model: Annotated[
+        str | None, option("--model", metavar="NAME", text="Label and word with this model, or `rules`.")
+    ] = None,
+    provider: Annotated[
+        str | None, option("--provider", metavar="NAME", text="Its protocol: openai or anthropic.")
+    ] = None,
+    base_url: Annotated[
+        str | None, option("--base-url", metavar="URL", text="Its endpoint. Default: the provider's.")
+    ] = None,
+    api_key_env: Annotated[
+        str | None, option("--api-key-env", metavar="NAME", text="The variable that holds its key.")
+    ] = None,
+    effort: Annotated[
+        str | None, option("--effort", metavar="LEVEL", text="How hard it reasons, such as low or high.")
+    ] = None,
+    max_calls: Annotated[
+        int | None, option("--max-calls", metavar="N", text="Stop the build after N model calls.")
+    ] = None,
     refresh_models: Annotated[
         bool, typer.Option("--refresh-models", help="Ask models again; with --flag, about those flags only.")
     ] = False,
     source_code: Annotated[
-        Path | None, _option("--source-code", "DIR", "The system's source, for the model and the variants.")
+        Path | None, option("--source-code", metavar="DIR", text="The system's source, for the model and the variants.")
     ] = None,
     variant: Annotated[
-        str | None, _option("--variant", "NAME", "What agents get: telemetry, with-source or source-only.")
+        str | None, option("--variant", metavar="NAME", text="What agents get: telemetry, with-source or source-only.")
     ] = None,
     environment: Annotated[
-        str | None, _option("--environment", "NAME", "How agents reach the telemetry: sql (default) or grafana.")
+        str | None,
+        option("--environment", metavar="NAME", text="How agents reach the telemetry: sql (default) or grafana."),
     ] = None,
 ) -> None:
     """Build a dataset revision, computing only what has changed.

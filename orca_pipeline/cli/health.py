@@ -8,6 +8,7 @@ import typer
 from orca_pipeline.cli._options import read_moment
 from orca_pipeline.cli.shared import Shared
 from orca_pipeline.errors import InputError
+from orca_pipeline.untrusted import visible
 
 if TYPE_CHECKING:
     from orca_pipeline.recording.live.health import Health
@@ -45,4 +46,4 @@ def _text(found: "Health") -> str:
     lines += [f"{problem.kind.upper()}: {problem.message}" for problem in found.problems]
     lines.append("Healthy." if found.healthy else "Not healthy.")
     # Service names and error pages come from outside, and may hold a terminal's control codes.
-    return "\n".join("".join(char if char.isprintable() else "?" for char in line) for line in lines)
+    return "\n".join(map(visible, lines))

@@ -35,7 +35,7 @@ def report(
     from orca_pipeline.evaluation.report.sheets import summary
     from orca_pipeline.evaluation.report.tables import headline_tables
     from orca_pipeline.evaluation.report.write import MARKDOWN_FILE, write_report
-    from orca_pipeline.evaluation.wording import printable
+    from orca_pipeline.untrusted import printable
 
     out, tasks = results_folder(shared, out), dataset_folder(shared, dataset)
     parts = [part.strip() for given in models or () for part in given.split(",") if part.strip()]

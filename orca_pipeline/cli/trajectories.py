@@ -10,7 +10,7 @@ from orca_pipeline.cli._options import option
 from orca_pipeline.cli._results import dataset_folder, results_folder
 from orca_pipeline.cli.shared import Shared, shown
 from orca_pipeline.errors import InputError
-from orca_pipeline.evaluation.wording import printable
+from orca_pipeline.untrusted import printable
 
 if TYPE_CHECKING:
     from orca_pipeline.evaluation.trajectories.summary import TrajectorySummary

@@ -170,13 +170,13 @@ def _for_copy(table: TableName, records: pa.Table) -> pa.Table:
     return records
 
 
-def printable(text: str) -> str:
+def without_controls(text: str) -> str:
     """For showing: without a terminal's colour codes or any other control character but the line break."""
     return _CONTROL.sub("", text).strip()
 
 
 def sample(time_us: int, trace_id: str, text: str) -> Sample:
-    return Sample(time=from_micros(time_us), trace_id=trace_id, text=printable(text)[:_LONGEST_SAMPLE])
+    return Sample(time=from_micros(time_us), trace_id=trace_id, text=without_controls(text)[:_LONGEST_SAMPLE])
 
 
 def spans_of(trace: dict[str, Span], operation: Pattern) -> list[Span]:

@@ -8,7 +8,7 @@ from orca_pipeline.curation import templates
 from orca_pipeline.curation.detection import Verdict
 from orca_pipeline.curation.episodes import Failure
 from orca_pipeline.curation.evidence import Change, Item, Sample, bind_window
-from orca_pipeline.curation.measuring import Span, call_chain, printable, sample, shows, spans_of
+from orca_pipeline.curation.measuring import Span, call_chain, sample, shows, spans_of, without_controls
 from orca_pipeline.curation.probes import Probe
 from orca_pipeline.curation.queries import probe_query
 from orca_pipeline.curation.signals import Signals
@@ -100,11 +100,11 @@ def _build(
         id=item_id,
         signal="log" if pattern.is_log else "trace",
         service=pattern.service,
-        pattern=printable(pattern.text),
+        pattern=without_controls(pattern.text),
         change=change,
         attribution=verdict.attribution,
         attribution_reason=verdict.reason,
-        description=" ".join(printable(_describe(probe, change)).split()),
+        description=" ".join(without_controls(_describe(probe, change)).split()),
         onset=onset,
         strength=round(max(each.strength for each in group), 2),
         at_source=is_source,
@@ -116,7 +116,7 @@ def _build(
         unit=query.unit,
         labels={"severity": pattern.severity} if pattern.severity else {},
         call_chain=chain,
-        message=printable(probe.failure.message) if probe.failure else "",
+        message=without_controls(probe.failure.message) if probe.failure else "",
         peer=probe.peer or _peer(signals, incident, probe),
         samples=samples,
     )

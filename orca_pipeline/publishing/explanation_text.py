@@ -8,7 +8,7 @@ from pydantic import JsonValue
 from orca_pipeline.periods import Period
 from orca_pipeline.publishing.explanation import ExplainedItem, ExplainedRubric, Explanation, Fact, Facts
 from orca_pipeline.publishing.receipts import StageRun
-from orca_pipeline.publishing.terminal import visible
+from orca_pipeline.untrusted import visible
 
 _WIDTH = 118
 _NAME_WIDTH = 19

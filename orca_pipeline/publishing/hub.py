@@ -12,6 +12,7 @@ from typing import Literal
 from orca_pipeline.documents import Model
 from orca_pipeline.errors import InputError, RunError
 from orca_pipeline.publishing.publication_datasets import DATASET_KINDS, check_may_be_public
+from orca_pipeline.untrusted import printable
 
 _LINES_SHOWN = 10
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
@@ -79,7 +80,7 @@ def run_commands(commands: Sequence[HubCommand], program: str, note: Callable[[s
             env=os.environ | {"COLUMNS": "500"},
             check=False,
         )
-        lines = ["".join(filter(str.isprintable, line)).strip() for line in _COLOUR.sub("", done.stdout).splitlines()]
+        lines = [printable(line) for line in _COLOUR.sub("", done.stdout).splitlines()]
         if command.action == "require_private" and f"{command.package}: public" in lines:
             raise RunError(_is_public(command.package))
         if not _succeeded(command, done.returncode, lines):

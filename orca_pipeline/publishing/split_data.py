@@ -3,7 +3,6 @@
 import os
 import shutil
 from collections.abc import Mapping
-from datetime import UTC
 from pathlib import Path
 
 from orca_pipeline.periods import Period
@@ -12,7 +11,7 @@ from orca_pipeline.tasks.layout import SOURCE_FOLDER
 from orca_pipeline.tasks.source import write_source
 from orca_pipeline.telemetry.cut import cut
 from orca_pipeline.telemetry.schema import SCHEMAS, TABLES
-from orca_pipeline.telemetry.store import Telemetry, write_parquet
+from orca_pipeline.telemetry.store import Telemetry, hour_file_name, write_parquet
 
 
 def write_split_data(telemetry: Telemetry, period: Period, data_id: str, out: Path, source: Mapping[str, str]) -> None:
@@ -20,8 +19,7 @@ def write_split_data(telemetry: Telemetry, period: Period, data_id: str, out: Pa
     for table in TABLES:
         # A view is cut with no schema at hand, so a signal that was never recorded needs a file that has the columns.
         if not Telemetry(out).files(table):
-            hour = f"{period.start.astimezone(UTC):%Y-%m-%dT%H}"
-            write_parquet(table, SCHEMAS[table].empty_table(), out / table / f"{hour}.parquet")
+            write_parquet(table, SCHEMAS[table].empty_table(), out / table / hour_file_name(period.start))
     write_source(source, out / SOURCE_FOLDER)
     (out / "Dockerfile").write_bytes(data_dockerfile(data_id, has_source=bool(source)))
 

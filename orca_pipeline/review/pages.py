@@ -13,6 +13,7 @@ from orca_pipeline.curation.evidence import LAYERS, Item
 from orca_pipeline.curation.rubric import leading_items
 from orca_pipeline.review import wording
 from orca_pipeline.review.dossier import Dossier
+from orca_pipeline.untrusted import html_templates
 
 INDEX_FILE = "index.html"
 PDF_FILE = "plots.pdf"
@@ -85,13 +86,7 @@ def override_for(dossier: Dossier, item: Item) -> str:
 
 @cache
 def _environment() -> jinja2.Environment:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("orca_pipeline.review"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
+    environment = html_templates("orca_pipeline.review")
     environment.filters.update(
         figure=wording.figure,
         duration=wording.duration,

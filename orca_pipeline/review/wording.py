@@ -4,6 +4,7 @@ from datetime import datetime, timedelta
 
 from orca_pipeline.curation.evidence import Item
 from orca_pipeline.periods import Period
+from orca_pipeline.untrusted import printable
 
 ORIGINS = {"measured": "measured", "rule": "by rule", "model": "by a model", "override": "by an override"}
 SOURCES = {"simulated": "simulated telemetry", "files": "telemetry from files", "live": "live telemetry"}
@@ -48,5 +49,5 @@ def detail(item: Item) -> str:
 
 def one_line(text: str, longest: int) -> str:
     """Without control characters, which an SVG file cannot hold."""
-    line = " ".join("".join(letter if letter.isprintable() else " " for letter in text).split())
+    line = printable(text)
     return line if len(line) <= longest else line[: longest - 1] + "…"

@@ -4,12 +4,11 @@ from collections.abc import Sequence
 from itertools import groupby
 from pathlib import Path
 
-import jinja2
-
 from orca_pipeline.documents import write_atomically
 from orca_pipeline.evaluation.leaderboard.ranking import Leaderboard
 from orca_pipeline.evaluation.leaderboard.scoring import FALSE_ALARM, HALLUCINATION, HARD, MEDIUM, REWARD
 from orca_pipeline.evaluation.leaderboard.submission import UNKNOWN_ORG
+from orca_pipeline.untrusted import html_templates
 
 PAGE_FILE = "index.html"
 ROWS_FILE = "leaderboard.json"
@@ -25,13 +24,7 @@ _COLUMNS = {
 
 
 def write_page(leaderboard: Leaderboard, out: Path, title: str = DEFAULT_TITLE) -> Path:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("orca_pipeline.evaluation.leaderboard"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
+    environment = html_templates("orca_pipeline.evaluation.leaderboard")
     environment.filters.update(ranges=ranges, short=_short)
     page = environment.get_template("page.html.jinja").render(
         leaderboard=leaderboard,

@@ -4,7 +4,7 @@ import re
 
 from orca_pipeline.evaluation.report.model import Report
 from orca_pipeline.evaluation.report.tables import Table, tables
-from orca_pipeline.evaluation.wording import printable
+from orca_pipeline.untrusted import printable
 
 # An underscore inside a word is no markup, and names are full of them.
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~$#!]|(?<![^\W_])_|_(?![^\W_])")

@@ -5,14 +5,12 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-import jinja2
-
 from orca_pipeline.documents import write_atomically
 from orca_pipeline.evaluation.report import figures
 from orca_pipeline.evaluation.report.markdown import describe
 from orca_pipeline.evaluation.report.model import Report
 from orca_pipeline.evaluation.report.tables import Table, tables
-from orca_pipeline.evaluation.wording import printable
+from orca_pipeline.untrusted import html_templates, printable
 
 PAGE_FILE = "report.html"
 
@@ -50,13 +48,7 @@ class _Section(NamedTuple):
 
 def write_page(report: Report, out: Path) -> Path:
     """It takes in the figures that `draw_figures` left in `out`."""
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("orca_pipeline.evaluation.report"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
+    environment = html_templates("orca_pipeline.evaluation.report")
     environment.filters.update(printable=printable, split_uncertainty=_UNCERTAINTY.fullmatch)
     sections = [
         _Section(table, _pictures(table, out), len(table.rows) > _MOST_UNFOLDED_ROWS) for table in tables(report)

@@ -13,10 +13,10 @@ from orca_pipeline.evaluation.report.build import build_report
 from orca_pipeline.evaluation.report.markdown import to_markdown
 from orca_pipeline.evaluation.report.model import Report
 from orca_pipeline.evaluation.report.sheets import sheets, summary
-from orca_pipeline.evaluation.wording import printable
 from orca_pipeline.publishing.manifest import MANIFEST_FILE, RECORDS_FILE
 from orca_pipeline.publishing.publication import PUBLICATION_FILE, Publication
 from orca_pipeline.publishing.revision import Revision
+from orca_pipeline.untrusted import printable
 
 REPORT_FILE = "report.json"
 MARKDOWN_FILE = "report.md"

@@ -2,6 +2,7 @@
 
 from orca_pipeline.publishing.audit.report import AuditReport, Baselines, CheckResult, ControlBaseline
 from orca_pipeline.tasks.triage.baselines import TriageBaselines
+from orca_pipeline.untrusted import printable
 
 ANSWER_COLUMNS = ("tier", "tasks", "solved", "mean reward", "service and kind")
 TRIAGE_COLUMNS = ("rule", "passes", "mean F1")
@@ -29,8 +30,7 @@ def describe_audit(report: AuditReport) -> str:
 
 def failure_lines(check: CheckResult, most: int = _MOST_FAILURES_SHOWN) -> list[str]:
     # A reason can quote a damaged file, which must not reach a terminal as control codes.
-    lines = [f"{failure.task}: {failure.reason}" for failure in check.failures[:most]]
-    lines = ["".join(filter(str.isprintable, line)) for line in lines]
+    lines = [printable(f"{failure.task}: {failure.reason}") for failure in check.failures[:most]]
     return lines + ([f"and {len(check.failures) - most:,} more"] if len(check.failures) > most else [])
 
 

@@ -10,6 +10,7 @@ from orca_pipeline.errors import RunError
 from orca_pipeline.publishing.images.config import RegistryTarget, is_loopback
 from orca_pipeline.publishing.images.credentials import Credentials, refusal
 from orca_pipeline.publishing.images.store import Content
+from orca_pipeline.untrusted import printable
 
 # A registry may take minutes to store a large layer before it answers.
 _TIMEOUT_SECONDS = httpx.Timeout(300, connect=15)
@@ -117,4 +118,4 @@ class Session:
         if token := self._authorization.partition(" ")[2]:
             text = text.replace(token, "***")
         text = self._credentials.hide_in(text) if self._credentials else text
-        return "".join(filter(str.isprintable, text))[:_LONGEST_QUOTE]
+        return printable(text)[:_LONGEST_QUOTE]

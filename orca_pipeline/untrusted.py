@@ -1,0 +1,29 @@
+"""Text from telemetry, jobs and servers, made safe to show on a terminal, a figure or a page."""
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import jinja2
+
+
+def visible(text: str) -> str:
+    """Spells out escape codes, line breaks, direction marks and all else that a terminal would act on."""
+    return "".join(each if each.isprintable() else each.encode("unicode_escape").decode() for each in text)
+
+
+def printable(text: str) -> str:
+    """On one line, with a space for whatever `visible` would spell out."""
+    return " ".join("".join(letter if letter.isprintable() else " " for letter in text).split())
+
+
+def html_templates(package: str) -> "jinja2.Environment":
+    """Those in the package's `templates` folder. They escape every value."""
+    import jinja2
+
+    return jinja2.Environment(
+        loader=jinja2.PackageLoader(package),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
