@@ -21,7 +21,7 @@ def publish(
     repository: Annotated[str | None, _option("--repository", "Where the data images go.", "HOST/NAME")] = None,
     engine: Annotated[str | None, _option("--engine", "What pushes: auto, docker or none.", "NAME")] = None,
     public: Annotated[
-        list[str] | None, _option("--public", "Make this dataset public: public or hidden. Repeat it.", "DATASET")
+        list[str] | None, _option("--public", "Make it public: public, hidden or triage. Repeat it.", "DATASET")
     ] = None,
     licence: Annotated[
         str | None, typer.Option("--licence", "--license", metavar="TEXT", help="What the cards state.")
