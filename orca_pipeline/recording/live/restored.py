@@ -38,10 +38,11 @@ _HOUR_S = 3600
 def record_restored(
     folder: Path, settings: LiveSettings, out: Path, *, name: str | None = None, time_zone: str | None = None
 ) -> Recording:
-    """Captures all that the servers hold into the new folder `out`, once `restore_snapshot` and the restart are done.
+    """Captures what the servers hold into the new folder `out`, once `restore_snapshot` and the restart are done.
 
     Give the same `folder` and `name` as to `restore_snapshot`. If the folder is a recording, its incidents, system,
-    time zone and gaps carry over. Otherwise they come from `events/`, the settings and ORCA-bench's zone.
+    time zone and gaps carry over, and only its period is captured. Otherwise all is captured, and they come from
+    `events/`, the settings and ORCA-bench's zone.
     """
     opensearch, prometheus = both_stores(settings)
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
@@ -59,6 +60,11 @@ def record_restored(
     notes = [f"Recorded from the native snapshot {snapshot.opensearch_name}."]
     parts = [*snapshot.blocks.values(), *_document_periods(opensearch, notes)]
     held = Period(min(part.start for part in parts), max(part.end for part in parts))
+    if original:
+        # A snapshot also holds the time of earlier runs, whose faults this recording does not list.
+        if not held.overlaps(own := original.info.period):
+            raise InputError("the restored servers hold nothing of this recording's period", file=folder)
+        held = Period(max(held.start, own.start), min(held.end, own.end))
 
     recording = Recording(out)
     try:

@@ -73,6 +73,10 @@ def test_a_restored_snapshot_has_the_same_spans_logs_and_samples(opensearch, pro
             record_restored(folder, settings, tmp_path / "again")
         restart(fresh)
         again = record_restored(folder, settings, tmp_path / "again")
+        # As if the time before midnight were an earlier run's, with faults that this recording does not list.
+        own = Period(MIDNIGHT, MIDNIGHT + MINUTE / 6)
+        first.info.model_copy(update={"period": own}).save(folder / "recording.json")
+        later_run = record_restored(folder, settings, tmp_path / "later_run")
         # What is left is an ORCA-bench data folder.
         shutil.rmtree(folder / "telemetry")
         for file in folder.glob("*.json"):
@@ -82,6 +86,10 @@ def test_a_restored_snapshot_has_the_same_spans_logs_and_samples(opensearch, pro
             record_restored(folder, settings, tmp_path / "from_orca")
 
     assert again.info.rows == sent.info.rows
+    for table in ("spans", "logs"):
+        times = records(first, table)["time"].to_pylist()
+        assert records(later_run, table)["time"].to_pylist() == [time for time in times if own.holds(time)]
+    assert own.holds(later_run.info.period.start)
     for recording in (again, from_orca):
         for table in TABLES:
             assert records(recording, table).equals(records(first, table)), table
