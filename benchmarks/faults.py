@@ -31,7 +31,9 @@ class Builds:
             began = self.until_begun("undisturbed", build)
             self.revision = revision_of(build)
         self.seconds = time.monotonic() - began
-        self.size = sum(path.stat().st_blocks * 512 for path in (work / "undisturbed").rglob("*"))
+        # By inode, as a revision's telemetry is hard-linked from the cache.
+        blocks = {stat.st_ino: stat.st_blocks for stat in map(Path.stat, (work / "undisturbed").rglob("*"))}
+        self.size = sum(blocks.values()) * 512
         print(f"Undisturbed: revision {self.revision}, {self.seconds:.0f} s after start-up, {self.size / 1e6:.0f} MB")
 
     def command(self, name: str) -> list[str]:
@@ -100,6 +102,9 @@ def disk(builds: Builds) -> bool:
         script = f"{shlex.join(builds.command(small.name))}; code=$?; {shlex.join(['cp', '-a', str(small), str(kept)])}"
         sandbox = ["bwrap", "--dev-bind", "/", "/", "--size", str(int(builds.size * share)), "--tmpfs", str(small)]
         full = subprocess.run([*sandbox, "sh", "-c", f"{script}; exit $code"], capture_output=True, text=True)
+        if not full.returncode:
+            print(f"A disk of {share:.0%}: NOT TESTED, as the build fitted")
+            continue
         is_clear = full.returncode in (1, 2) and "Traceback" not in full.stderr
         right += (ok := is_clear and builds.ends_right(kept.name))
         said = full.stderr.strip().splitlines()[-1] if is_clear else full.stderr[-3000:]
