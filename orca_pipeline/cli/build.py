@@ -161,5 +161,8 @@ def _closing_words(summary: "BuildSummary", shared: Shared) -> str:
         steps["grade the oracle's answer"] = f"{program} grade {task} {task}/solution"
         steps["see how it was decided"] = f"{program} explain {task}"
     if summary.episodes:
-        steps["play an episode"] = f"{program} serve {shlex.quote(path)}"
+        from orca_pipeline.serving.extra import has_openenv
+
+        needs = "" if has_openenv() else "  # needs the extra orca-pipeline[openenv]"
+        steps["play an episode"] = f"{program} serve {shlex.quote(path)}{needs}"
     return "\n".join([*lines, "\nNext:", *(f"  {why:<27}{command}" for why, command in steps.items())])

@@ -112,6 +112,7 @@ def _report(shared: Shared, name: str, folder: Path, *, was_finished: bool) -> N
         f"  telemetry  ({info.source}) {', '.join(f'{count:,} {table}' for table, count in info.rows.items())}",
         f"  period     {info.period.start:%Y-%m-%d %H:%M:%S} to {info.period.end:%Y-%m-%d %H:%M:%S} UTC",
         f"  incidents  {len(recording.incidents)}",
+        f"  folder     {shown(folder)}",
         *(f"  note       {note}" for note in info.notes),
         f"\nNext: {_command(shared, 'build --recording', name)}",
     ]

@@ -14,9 +14,13 @@ _NO_REPORTING = {
 }
 
 
+def has_openenv() -> bool:
+    return find_spec("openenv") is not None
+
+
 def require_openenv() -> None:
     """Raises RunError if the extra is missing, and switches off the reporting of the libraries that it loads."""
-    if find_spec("openenv") is None:
+    if not has_openenv():
         raise RunError(
             "this command needs the extra orca-pipeline[openenv]; in a checkout, run: pip install -e '.[openenv]'"
         )
