@@ -48,6 +48,17 @@ def clip(periods: Iterable[Period], bounds: Period) -> list[Period]:
     return [part for part in parts if part.start < part.end]
 
 
+def joined(periods: Iterable[Period]) -> list[Period]:
+    """The same time, in order, with periods that touch or overlap made one."""
+    stretches: list[Period] = []
+    for period in sorted(periods):
+        if stretches and period.start <= stretches[-1].end:
+            stretches[-1] = Period(stretches[-1].start, max(stretches[-1].end, period.end))
+        else:
+            stretches.append(period)
+    return stretches
+
+
 def subtract(periods: Iterable[Period], holes: Iterable[Period]) -> list[Period]:
     """What is left of the periods once the holes are cut out."""
     remaining = sorted(periods)

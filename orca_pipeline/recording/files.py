@@ -7,7 +7,6 @@ from pathlib import Path
 
 from orca_pipeline.errors import InputError
 from orca_pipeline.identity import digest, file_digest
-from orca_pipeline.periods import Period, from_micros
 from orca_pipeline.recording import tarball
 from orca_pipeline.recording.changes_file import ListedChanges
 from orca_pipeline.recording.events_file import ListedEvents
@@ -19,7 +18,7 @@ from orca_pipeline.telemetry.readers.intake import Intake
 from orca_pipeline.telemetry.readers.json_files import read_json_file
 from orca_pipeline.telemetry.readers.tables import read_mapped_table
 from orca_pipeline.telemetry.readers.times import zone_named
-from orca_pipeline.telemetry.schema import KNOWN_AT, TABLES
+from orca_pipeline.telemetry.schema import TABLES
 from orca_pipeline.telemetry.store import Telemetry
 from orca_pipeline.telemetry.writer import TelemetryWriter
 
@@ -86,7 +85,7 @@ def _record_folder(
     feed.read(listed.events)
     system = system or (load_system(contents.system) if contents.system else _system_of(listed))
     notes = _read_telemetry(contents, recording.telemetry, zone, report)
-    period = _period_of(recording.telemetry)
+    period = recording.telemetry.extent()
     if period is None:
         raise InputError(" ".join(["holds no span, log or metric sample.", *notes]), file=folder)
     services = set(recording.telemetry.services())
@@ -137,12 +136,3 @@ def _read_telemetry(contents: Contents, telemetry: Telemetry, zone: tzinfo, repo
         *naming("Files ignored, as mapping.yaml asks", contents.ignored),
         *naming("Globs in mapping.yaml that match no file", [glob for table in idle for glob in table.files]),
     ]
-
-
-def _period_of(telemetry: Telemetry) -> Period | None:
-    times = " UNION ALL ".join(f"SELECT time, {KNOWN_AT[table]} AS known FROM {table}" for table in TABLES)
-    with telemetry.connect() as connection:
-        [(first, last)] = connection.execute(
-            f"SELECT epoch_us(min(time)), epoch_us(max(known)) FROM ({times})"
-        ).fetchall()
-    return None if first is None else Period(from_micros(first), from_micros(max(last, first + 1)))

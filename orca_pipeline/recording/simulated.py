@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import numpy as np
 import pyarrow as pa
@@ -19,6 +18,7 @@ from orca_pipeline.simulation.engine import Chunk, Simulation
 from orca_pipeline.simulation.model import packaged_system
 from orca_pipeline.simulation.timeline import Injection
 from orca_pipeline.simulation.truth import METRIC_TRUTH, Truth
+from orca_pipeline.telemetry.readers.times import zone_named
 from orca_pipeline.telemetry.store import HOUR, HourWriter, write_behind
 from orca_pipeline.telemetry.text_columns import sort_key
 
@@ -55,10 +55,7 @@ def record_simulated(
     """Writes a recording of the shop under these incidents, with the simulator's own record of them in `truth/`."""
     if not 0 < load <= MAX_LOAD:
         raise InputError(f"the load must be above 0 and at most {MAX_LOAD} (got {load:g})")
-    try:
-        zone = ZoneInfo(time_zone)
-    except (ZoneInfoNotFoundError, ValueError, OSError) as error:
-        raise InputError(f"unknown time zone {time_zone!r}") from error
+    zone = zone_named(time_zone)
     start, end = (moment.astimezone(UTC) for moment in period)
     injections = [Injection(one.id, one.fault, one.variant, one.period) for one in incidents]
     shop = packaged_system(OTEL_DEMO)

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from orca_pipeline.periods import Period, to_micros
+from orca_pipeline.periods import Period, joined, to_micros
 from orca_pipeline.telemetry import sql
 from orca_pipeline.telemetry.schema import KNOWN_AT, SCHEMAS, TableName
 from orca_pipeline.telemetry.store import Telemetry
@@ -36,7 +36,7 @@ def copy_table(
     """
     wanted = {*columns, *_GROUPED_BY[table], "time", KNOWN_AT[table]}
     names = [name for name in SCHEMAS[table].names if name in wanted]
-    stretches = _joined(periods)
+    stretches = joined(periods)
     files = sorted({file for stretch in stretches for file in telemetry.files(table, stretch)})
     connection.from_arrow(SCHEMAS[table].empty_table().select(names)).create(table)
     waiting: list[pa.Table] = []
@@ -63,13 +63,3 @@ def _read_sorted(
     chosen = np.flatnonzero(visible)
     keys = [sort_key(records[name])[chosen] for name in reversed(_GROUPED_BY[table])]
     return records.take(chosen[np.lexsort([key.astype(np.min_scalar_type(key.max(initial=0))) for key in keys])])
-
-
-def _joined(periods: Iterable[Period]) -> list[Period]:
-    joined: list[Period] = []
-    for period in sorted(set(periods)):
-        if joined and period.start <= joined[-1].end:
-            joined[-1] = Period(joined[-1].start, max(joined[-1].end, period.end))
-        else:
-            joined.append(period)
-    return joined

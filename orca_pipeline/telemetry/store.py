@@ -13,7 +13,7 @@ from typing import TypeVar
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from orca_pipeline.periods import Period
+from orca_pipeline.periods import Period, from_micros
 from orca_pipeline.telemetry import sql
 from orca_pipeline.telemetry.schema import KNOWN_AT, SCHEMAS, TABLES, TableName
 
@@ -109,6 +109,14 @@ class Telemetry:
         with self.connect() as connection:
             names = " UNION ".join(f"SELECT DISTINCT service FROM {table}" for table in TABLES)
             return sorted(service for (service,) in connection.execute(names).fetchall())
+
+    def extent(self) -> Period | None:
+        """From the first record's start to the moment when the last was known. None if there is no record."""
+        times = " UNION ALL ".join(f"SELECT time, {KNOWN_AT[table]} AS known FROM {table}" for table in TABLES)
+        query = f"SELECT epoch_us(min(time)), epoch_us(max(known)) FROM ({times})"
+        with self.connect() as connection:
+            [(first, last)] = connection.execute(query).fetchall()
+        return None if first is None else Period(from_micros(first), from_micros(max(last, first + 1)))
 
     def write_hour(self, table: TableName, hour: datetime, records: pa.Table) -> None:
         """Stores all of one hour's records, which the caller has put in `SORT_ORDER`."""

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from orca_pipeline.errors import InputError, RunError
-from orca_pipeline.periods import Period, clip, from_micros, subtract, to_micros
+from orca_pipeline.periods import Period, clip, from_micros, joined, to_micros
 from orca_pipeline.recording.live.capture_state import CaptureState, Window, open_state
 from orca_pipeline.recording.live.clients import StoreError
 from orca_pipeline.recording.live.config import LiveSettings
@@ -90,7 +90,7 @@ class Capture:
                     if window.fetched != window.seen
                 ]
             notes += _write(state, period, out)
-            gaps = {table: _joined([*state.gaps(table), *holes], period) for table, holes in unfetched.items()}
+            gaps = {table: joined(clip([*state.gaps(table), *holes], period)) for table, holes in unfetched.items()}
             for table, rows in out.rows().items():
                 noun = RECORD_NOUNS[table]
                 if vanished := sum(window.vanished for window in state.windows(table, starts_s)):
@@ -231,10 +231,6 @@ def _window_starts(period: Period, window_s: int) -> range:
 
 def _period_of(start_s: int, end_s: int) -> Period:
     return Period(from_micros(start_s * 10**6), from_micros(end_s * 10**6))
-
-
-def _joined(periods: list[Period], bounds: Period) -> list[Period]:
-    return subtract([bounds], subtract([bounds], clip(periods, bounds)))
 
 
 def _shown(moment: datetime) -> str:

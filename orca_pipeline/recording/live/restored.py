@@ -26,8 +26,7 @@ from orca_pipeline.recording.notes import naming, notes_on_incidents
 from orca_pipeline.recording.recording import Recording
 from orca_pipeline.recording.system import load_system
 from orca_pipeline.telemetry.readers.times import zone_named
-from orca_pipeline.telemetry.schema import KNOWN_AT, TABLES
-from orca_pipeline.telemetry.store import Telemetry
+from orca_pipeline.telemetry.schema import TABLES
 
 ORCA_TIME_ZONE = "America/New_York"
 
@@ -69,7 +68,10 @@ def record_restored(
     recording = Recording(out)
     try:
         captured = capture_period(settings, held, recording.telemetry)
-        period, services = _period_of(recording.telemetry), set(recording.telemetry.services())
+        extent, services = recording.telemetry.extent(), set(recording.telemetry.services())
+        if extent is None:
+            raise InputError("the restored servers hold no span, log or metric sample that can be read")
+        period = Period(extent.start, extent.end + timedelta(microseconds=1))
         incidents = original.incidents if original else listed.incidents(system, services, period.end)
         later = [each.id for each in incidents if each.start >= period.end]
         kept = [
@@ -127,13 +129,3 @@ def _days_of(indices: list[str]) -> Iterator[datetime]:
         if day := re.search(r"(2\d{3})[-.](\d\d)[-.](\d\d)", index):
             with suppress(ValueError):
                 yield datetime(int(day[1]), int(day[2]), int(day[3]), tzinfo=UTC)
-
-
-def _period_of(telemetry: Telemetry) -> Period:
-    times = " UNION ALL ".join(f"SELECT time, {KNOWN_AT[table]} AS known FROM {table}" for table in TABLES)
-    query = f"SELECT epoch_us(min(time)), epoch_us(max(known)) FROM ({times})"
-    with telemetry.connect() as connection:
-        [(first, last)] = connection.execute(query).fetchall()
-    if first is None:
-        raise InputError("the restored servers hold no span, log or metric sample that can be read")
-    return Period(from_micros(first), from_micros(last + 1))
