@@ -136,7 +136,7 @@ def drive(page: Page, flag: str, out: Path) -> None:
 
     photograph(page, f"/assets/rubrics?view=partitions&partition={flag}", "results reused", out / "rubrics.png")
     photograph(page, "/assets/dataset_revision?view=events", "results reused", out / "dataset_revision.png")
-    photograph(page, "/assets/harbor_tasks?view=checks", "Graded", out / "checks.png")
+    photograph(page, "/assets/dataset_revision?view=checks", "missing_file_fails", out / "checks.png")
     photograph(page, f"{JOBS}/curate_flag/runs", "Success", out / "runs.png")
     photograph(page, f"/assets/error_traces?view=partitions&partition={flag}", "Show Markdown", out / "traces.png")
     page.get_by_text("Show Markdown").first.click()
