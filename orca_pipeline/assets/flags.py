@@ -52,8 +52,9 @@ def _report_findings(_: Pipeline, results: Results) -> Report:
             "items excluded": len(excluded),
             "preview": table(_ITEM_COLUMNS, rows),
             "excluded": table(
-                ("incident", "service", "pattern", "change", "why"),
-                ((label, i.service, i.pattern, i.change, i.attribution_reason) for label, i in excluded),
+                # The description tells apart two errors of one operation, of which only one may be the fault's.
+                ("incident", "what", "why"),
+                ((label, i.description, i.attribution_reason) for label, i in excluded),
             ),
         }
     )
