@@ -1,9 +1,13 @@
 """Text from telemetry, jobs and servers, made safe to show on a terminal, a figure or a page."""
 
+import re
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     import jinja2
+
+# Viewers make a link of a bare address even where its punctuation is escaped, but not inside a code span.
+_ADDRESS = re.compile(r"://|www\.|\w@\w", re.IGNORECASE)
 
 
 def visible(text: str) -> str:
@@ -14,6 +18,13 @@ def visible(text: str) -> str:
 def printable(text: str) -> str:
     """On one line, with a space for whatever `visible` would spell out."""
     return " ".join("".join(letter if letter.isprintable() else " " for letter in text).split())
+
+
+def markdown_text(text: str, markup: re.Pattern[str]) -> str:
+    """One line for a table's cell, with each match of `markup` escaped."""
+    if _ADDRESS.search(text):
+        return "`" + text.translate(str.maketrans("`|\\", "'¦/")) + "`"
+    return markup.sub(r"\\\g<0>", text)
 
 
 def html_templates(package: str) -> "jinja2.Environment":

@@ -6,11 +6,11 @@ from datetime import datetime
 
 import dagster as dg
 
+from orca_pipeline.untrusted import markdown_text
+
 _MOST_ROWS = 25
 _LONGEST_CELL = 160
 _PUNCTUATION = re.compile(r"[!-/:-@\[-`{-~]")
-# The UI turns a bare address into a link even where its punctuation is escaped, but not inside a code span.
-_ADDRESS = re.compile(r"://|www\.|\w@\w", re.IGNORECASE)
 
 
 def cell(value: object) -> str:
@@ -22,9 +22,7 @@ def cell(value: object) -> str:
         value = f"{value:,}"
     text = " ".join(("" if value is None else str(value)).split())
     text = text if len(text) <= _LONGEST_CELL else text[:_LONGEST_CELL] + "…"
-    if _ADDRESS.search(text):
-        return "`" + text.translate(str.maketrans("`|\\", "'¦/")) + "`"
-    return _PUNCTUATION.sub(r"\\\g<0>", text)
+    return markdown_text(text, _PUNCTUATION)
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> dg.MarkdownMetadataValue:

@@ -12,14 +12,14 @@ from orca_pipeline.recording.secrets import telling_ids
 
 _STATE_KEYS = ("defaultVariant", "targeting", "state")
 _STATE_IN_TEXT = re.compile(r"""(defaultVariant\\?["']?\s*[:=]\s*)(\\?["']?)[\w%.-]+""")
-_DATA_SUFFIXES = (".json", ".jsonc", ".json5", ".yaml", ".yml", ".toml", ".md", ".txt", ".orig", ".bak")
+SETTINGS_SUFFIXES = (".json", ".jsonc", ".json5", ".yaml", ".yml", ".toml", ".md", ".txt", ".orig", ".bak")
 
 
 def without_flag_state(files: Mapping[str, str], incidents: Iterable[Incident]) -> dict[str, str]:
     """Flag files lose their settings. A file that names an incident, such as a schedule, is left out."""
     telling = telling_ids(incidents)
     return {
-        path: _hide_state(text) if "defaultVariant" in text and path.lower().endswith(_DATA_SUFFIXES) else text
+        path: _hide_state(text) if "defaultVariant" in text and path.lower().endswith(SETTINGS_SUFFIXES) else text
         for path, text in files.items()
         if not any(name in text or name in path for name in telling)
     }

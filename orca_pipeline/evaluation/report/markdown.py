@@ -4,12 +4,10 @@ import re
 
 from orca_pipeline.evaluation.report.model import Report
 from orca_pipeline.evaluation.report.tables import Table, tables
-from orca_pipeline.untrusted import printable
+from orca_pipeline.untrusted import markdown_text, printable
 
 # An underscore inside a word is no markup, and names are full of them.
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~$#!]|(?<![^\W_])_|_(?![^\W_])")
-# Viewers make a link of a bare address even where its punctuation is escaped, but not inside a code span.
-_ADDRESS = re.compile(r"://|www\.|\w@\w", re.IGNORECASE)
 
 
 def to_markdown(report: Report) -> str:
@@ -51,6 +49,4 @@ def markdown_table(table: Table) -> str:
 
 def escape(text: str) -> str:
     text = printable(text)
-    if _ADDRESS.search(text):
-        return "`" + text.translate(str.maketrans("`|\\", "'¦/")) + "`"
-    return _MARKUP.sub(r"\\\g<0>", text)
+    return markdown_text(text, _MARKUP)

@@ -17,12 +17,12 @@ from orca_pipeline.recording.secrets import secret_names, telling_ids
 from orca_pipeline.tasks.environment import agent_files
 from orca_pipeline.tasks.harbor import read_files
 from orca_pipeline.tasks.layout import SOURCE_FOLDER, TELEMETRY_FOLDER, VIEW_FILE
+from orca_pipeline.tasks.source import SETTINGS_SUFFIXES
 from orca_pipeline.tasks.view import write_view
 from orca_pipeline.telemetry.scrub_text import any_name
 
 _OPENFEATURE_STATE = "feature_flag[._](?:key|variant|result|evaluation|provider)"
 _FLAG_SETTING = re.compile(r"""defaultVariant\\?["']?\s*[:=]\s*\\?["']?(?!hidden\b)[\w%.-]+""")
-_SETTINGS_SUFFIXES = (".json", ".jsonc", ".json5", ".yaml", ".yml", ".toml", ".md", ".txt", ".orig", ".bak")
 _SECOND = timedelta(seconds=1)  # An instruction states whole seconds.
 
 
@@ -112,7 +112,7 @@ class _FlagSearch:
         found = []
         for name, content in read_files(folder).items():
             text = f"{name}\n{content.decode(errors='replace')}"
-            settings = _FLAG_SETTING.findall(text) if name.lower().endswith(_SETTINGS_SUFFIXES) else []
+            settings = _FLAG_SETTING.findall(text) if name.lower().endswith(SETTINGS_SUFFIXES) else []
             telling = [*settings, *(incident for incident in self._secrets(recordings)[1] if incident in text)]
             found += [f"{SOURCE_FOLDER}/{name} holds {phrase!r}" for phrase in telling]
         return found

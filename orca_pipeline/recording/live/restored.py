@@ -9,7 +9,7 @@ from itertools import compress
 from pathlib import Path
 
 from orca_pipeline.errors import InputError
-from orca_pipeline.periods import Period, from_micros
+from orca_pipeline.periods import Period, clip, from_micros
 from orca_pipeline.recording.events_file import ListedEvents
 from orca_pipeline.recording.live import data_folder
 from orca_pipeline.recording.live.capture import capture_period
@@ -61,9 +61,9 @@ def record_restored(
     held = Period(min(part.start for part in parts), max(part.end for part in parts))
     if original:
         # A snapshot also holds the time of earlier runs, whose faults this recording does not list.
-        if not held.overlaps(own := original.info.period):
+        if not (own := clip([held], original.info.period)):
             raise InputError("the restored servers hold nothing of this recording's period", file=folder)
-        held = Period(max(held.start, own.start), min(held.end, own.end))
+        [held] = own
 
     recording = Recording(out)
     try:
